@@ -1,18 +1,20 @@
 """A lab for click logs too large for memory. Names load on first use, so preparing a log never imports torch."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ctrlab.errors import DataError, DataWarning, Error, UsageError
+from ctrlab.old_names import MOVED, SPLIT, OldNames
 
 if TYPE_CHECKING:
-    from ctrlab.batches import Batches
+    from ctrlab.loading.batches import Batches
+    from ctrlab.loading.waiting import timed
     from ctrlab.logs.synthetic import synth
     from ctrlab.preparing import prepare
     from ctrlab.store import Batch, Store
-    from ctrlab.textlog import TextLog
-    from ctrlab.vocab import Vocab
-    from ctrlab.waiting import timed
+    from ctrlab.store.textlog import TextLog
+    from ctrlab.store.vocab import Vocab
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,21 +34,23 @@ __all__ = [
 
 _HOMES = {
     "Batch": "store",
-    "Batches": "batches",
+    "Batches": "loading.batches",
     "Store": "store",
-    "TextLog": "textlog",
-    "Vocab": "vocab",
+    "TextLog": "store.textlog",
+    "Vocab": "store.vocab",
     "prepare": "preparing",
     "synth": "logs.synthetic",
-    "timed": "waiting",
+    "timed": "loading.waiting",
 }
 _MODULES = {"baselines", "features", "federated", "hashmap", "logs", "recipes", "shuffle", "widedeep"}
+
+sys.meta_path.append(OldNames())
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"ctrlab.{_HOMES[name]}"), name)
-    if name in _MODULES:
+    if name in _MODULES or f"ctrlab.{name}" in MOVED | SPLIT:
         return import_module(f"ctrlab.{name}")
     raise AttributeError(f"module 'ctrlab' has no attribute {name!r}")
 

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ctrlab.errors import UsageError
-from ctrlab.native import get, kernel, put, shift_right, trailing_zeros
+from ctrlab.util.native import get, kernel, put, shift_right, trailing_zeros
+from ctrlab.util.splitmix import random_bits
 
 Rows = NDArray[np.int64]
 KINDS = (None, "reservoir", "block", "global")
@@ -150,15 +151,6 @@ def reservoir_mixing(rows: int, buffer_size: int) -> float:
 
 
 @kernel
-def _random(key: int, counter: int) -> int:
-    """SplitMix64: the 64 bits at any place in a stream, without those before it."""
-    bits = key + (counter + 1) * -0x61C8864680B583EB
-    bits = (bits ^ shift_right(bits, 30)) * -0x40A7B892E31B1A47
-    bits = (bits ^ shift_right(bits, 27)) * -0x6B2FB644ECCEEE15
-    return bits ^ shift_right(bits, 31)
-
-
-@kernel
 def _below(bits: int, limit: int) -> int:
     """32 random bits as a number below a limit."""
     return shift_right((bits & _LOW_32) * (limit & _LOW_32), 32)
@@ -175,7 +167,7 @@ def _scramble(half: int, key: int) -> int:
 def _feistel(values: Rows, start: int, stop: int, low_bits: int, highs: int, key: int) -> None:
     """Apply a permutation of `range(highs << low_bits)`. Each round adds a hash of one half of a value to the other."""
     for pair in range(4):  # with fewer rounds, neighbours in a small log stay measurably related
-        keys = _random(key, pair)
+        keys = random_bits(key, pair)
         for i in range(start, stop):
             high, low = shift_right(get(values, i), low_bits), get(values, i) & ((1 << low_bits) - 1)
             high += _below(_scramble(low, keys), highs)
@@ -208,7 +200,7 @@ def _replay(positions: Rows, buffer: Rows, reached: int, rows: int, key: int) ->
             buffer[:], reached = np.arange(size), 0
         while reached <= position:
             held = min(size, rows - reached)
-            slot = _below(_random(key, reached), held)
+            slot = _below(random_bits(key, reached), held)
             emitted = get(buffer, slot)
             put(buffer, slot, reached + size if reached + size < rows else get(buffer, held - 1))
             reached += 1
@@ -233,10 +225,10 @@ def _blocks(window: int, rows: int, windows: int, block_rows: int, key: int) -> 
     for stretch in range(stretches):
         sizes[stretch] = min(block_rows, size - stretch * block_rows)
         starts[stretch] = window
-        _permute(starts[stretch : stretch + 1], windows, _random(key, -2 - stretch))
+        _permute(starts[stretch : stretch + 1], windows, random_bits(key, -2 - stretch))
         starts[stretch] = stretch * block_rows * windows + starts[stretch] * sizes[stretch]
     starts[stretches], sizes[stretches] = size * windows + window, window < longer
-    turn = shift_right(_random(key, -1), 1) % rows
+    turn = shift_right(random_bits(key, -1), 1) % rows
     for block in range(stretches + 1):
         starts[block] = (starts[block] + turn) % rows
     return starts, sizes
@@ -252,7 +244,7 @@ def _from_blocks(positions: Rows, rows: int, windows: int, block_rows: int, key:
         while stop < len(positions) and first <= get(positions, stop) < first + size:
             put(positions, stop, get(positions, stop) - first)
             stop += 1
-        _permute(positions[start:stop], size, _random(key, window))
+        _permute(positions[start:stop], size, random_bits(key, window))
         starts, _ = _blocks(window, rows, windows, block_rows, key)
         for i in range(start, stop):
             offset = get(positions, i)

@@ -21,7 +21,7 @@ import yaml
 import ctrlab
 from ctrlab import federated, widedeep
 from ctrlab.lab import measure
-from ctrlab.widedeep.optimizers import RULES, Optimizer
+from ctrlab.training.optimizers import RULES, Optimizer
 
 REPEATS = 5
 THREADS = torch.get_num_threads()

@@ -9,7 +9,7 @@ import ctrlab
 from ctrlab import UsageError
 from ctrlab.federated import federate, privacy, run_together
 from ctrlab.federated.frames import decode
-from ctrlab.widedeep.metrics import auc
+from ctrlab.training.metrics import auc
 
 SECRET, ROWS = b"a test's secret", torch.arange(20_000)
 

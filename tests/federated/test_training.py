@@ -10,8 +10,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy,
 import ctrlab
 from ctrlab.federated import Columns, ConfigError, ConfigWarning, Net, Party, PeerError, federate, run_together
 from ctrlab.federated.frames import decode
-from ctrlab.widedeep.metrics import auc
-from ctrlab.widedeep.optimizers import FTRL, Adam, Optimizer
+from ctrlab.training.metrics import auc
+from ctrlab.training.optimizers import FTRL, Adam, Optimizer
 
 WIDE = {"learning_rate": 0.05, "initial_accum": 1e-4}
 DEEP = {"learning_rate": 0.01, "eps": 1e-6}

@@ -13,7 +13,7 @@ from ctrlab.logs.layout import Layout
 from ctrlab.logs.lines import line_ends
 from ctrlab.logs.parser import Parser
 from ctrlab.logs.plain import BadRowError, parse_line
-from ctrlab.tokens import TokenTable
+from ctrlab.logs.tokens import TokenTable
 
 NUMBERS = """
     0 1 -1 -0 +7 00012 99999999 -9999999 123456789 16777217 9007199254740993 1.0 260.0 .5 5. 1e3 1E-3 2.87E+05 1e+

@@ -33,7 +33,7 @@ def test_no_read_leaves_its_buffer_on_a_cpu_without_vector_extensions(tmp_path):
 
 def test_bounds_checks_reach_the_wide_loads(tmp_path):
     program = (
-        "import numba, numpy, ctrlab.native as n\n"
+        "import numba, numpy, ctrlab.util.native as n\n"
         "read = numba.njit(lambda text, at: n.bytes_equal(text, at, 0))\n"
         "print(read(numpy.zeros(64, 'u1'), 0)); read(numpy.zeros(64, 'u1'), 1)"
     )

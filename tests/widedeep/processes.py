@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from ctrlab import cli
-from ctrlab.widedeep.optimizers import Optimizer
+from ctrlab.training.optimizers import Optimizer
 
 LOOPBACK_INTERFACE = socket.if_nameindex()[0][1]
 _context = multiprocessing.get_context("forkserver")

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import ctrlab
+from ctrlab.training.metrics import auc, logloss
 from ctrlab.widedeep import Fields, Learner, WideDeep, fit, predict, score
-from ctrlab.widedeep.metrics import auc, logloss
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 5)), max_size=30))

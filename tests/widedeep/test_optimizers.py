@@ -6,8 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ctrlab.widedeep.optimizers import FTRL, RULES, Adam, Optimizer
-from ctrlab.widedeep.rows import distinct, sum_by_row
+from ctrlab.training.optimizers import FTRL, RULES, Adam, Optimizer
+from ctrlab.training.rows import distinct, sum_by_row
 
 FIRST = torch.randn(6, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
 GRADIENTS = torch.randn(5, 6, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(1))

@@ -12,7 +12,7 @@ from widedeep.processes import LOOPBACK_INTERFACE, Command, free_port
 
 import ctrlab
 from ctrlab import cli, widedeep
-from ctrlab.widedeep import checkpoints
+from ctrlab.training import checkpoints
 
 SMALL = widedeep.Settings(epochs=2, batch_size=100, dim=4, hidden=(8,))
 OPTIONS = ["--epochs", "2", "--batch-size", "50", "--dim", "4", "--hidden", "8", "--checkpoint-every", "7"]

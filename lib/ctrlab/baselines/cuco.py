@@ -16,7 +16,7 @@ import numpy as np
 
 from ctrlab.errors import Error
 from ctrlab.hashmap.layout import Array
-from ctrlab.native import thread_count
+from ctrlab.util.threads import thread_count
 
 DEFAULT, DYNAMIC = "cuCollections, default", "cuCollections, dynamic"
 DYNAMIC_MAX_LOAD = 0.6  # a constant in its source

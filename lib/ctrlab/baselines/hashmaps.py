@@ -15,7 +15,7 @@ from pandas._libs import hashtable
 from ctrlab.errors import UsageError
 from ctrlab.hashmap.layout import BUCKET_BYTES, Array
 from ctrlab.hashmap.maps import open_device
-from ctrlab.native import get, kernel, prefetch, shift_right
+from ctrlab.util.native import get, kernel, prefetch, shift_right
 
 DISTRIBUTIONS = ("unique", "uniform", "gaussian")
 

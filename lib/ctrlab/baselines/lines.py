@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from pyarrow import csv
 
 from ctrlab.logs.lines import map_text
-from ctrlab.native import thread_count
 from ctrlab.store import Store
+from ctrlab.util.threads import thread_count
 
 _PIECE_BYTES = 1 << 20  # the comparison's result stays in the cache
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ctrlab import streams
-from ctrlab.batches import JOB_ROWS
+from ctrlab.loading.batches import JOB_ROWS
 from ctrlab.shuffle import Rows
 from ctrlab.store import Batch
+from ctrlab.util.threads import prefetched
 
 
 class Take:
@@ -32,7 +32,7 @@ class Take:
         job = max(1, JOB_ROWS // size) * size
         jobs = (order[start : start + job] for start in range(0, len(order), job))
         tensor = torch.from_numpy
-        for label, dense, sparse, row in streams.prefetched(self._take, jobs, self._threads, 2 * self._threads):
+        for label, dense, sparse, row in prefetched(self._take, jobs, self._threads, 2 * self._threads):
             for start in range(0, len(row), size):
                 part = slice(start, start + size)
                 yield Batch(tensor(label[part]), tensor(dense[part]), tensor(sparse[part]), tensor(row[part]))

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
-from ctrlab.logs.files import PathLike
+from ctrlab.util.files import PathLike
 
 Row = tuple[torch.Tensor, torch.Tensor]
 

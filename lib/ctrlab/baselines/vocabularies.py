@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctrlab.logs.layout import Layout
-from ctrlab.native import thread_count
+from ctrlab.util.threads import thread_count
 
 
 def saved_ids(out: Path, layout: Layout) -> NDArray[np.int32]:

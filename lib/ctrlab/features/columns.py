@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ctrlab.features.hashing import Bytes, hash_bytes
-from ctrlab.native import get, get_word, kernel, put, trailing_zeros
+from ctrlab.util.native import get, get_word, kernel, put, trailing_zeros
 
 Array = NDArray[Any]
 

@@ -14,7 +14,7 @@ from ctrlab.features.blocks import INDICATOR
 from ctrlab.features.columns import Array
 from ctrlab.features.files import ParquetTable
 from ctrlab.features.tables import SliceReader, fault, share
-from ctrlab.streams import whole_number
+from ctrlab.util.checks import whole_number
 
 ROW_GROUP_SAMPLES = 65_536
 

@@ -21,16 +21,10 @@ from ctrlab.features.packing import Pass, Position, Run, agree_on_steps, batch_s
 from ctrlab.features.state import State
 from ctrlab.features.tables import Table
 from ctrlab.features.tensors import Batch, receive, send
-from ctrlab.streams import (
-    Placement,
-    SharedIntegers,
-    check_device,
-    find_rank,
-    find_worker,
-    in_worker,
-    prefetched,
-    whole_number,
-)
+from ctrlab.loading.devices import Placement, check_device
+from ctrlab.loading.sharding import SharedIntegers, find_rank, find_worker, in_worker
+from ctrlab.util.checks import whole_number
+from ctrlab.util.threads import prefetched
 
 Transform = Callable[[Any], Any]
 Path = str | os.PathLike[str]

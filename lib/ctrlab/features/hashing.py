@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctrlab.errors import UsageError
-from ctrlab.native import get, get_word, kernel, put, shift_right
+from ctrlab.util.native import get, get_word, kernel, put, shift_right
 
 _K0, _K1, _K2, _MURMUR = (
     constant - 2**64 for constant in (0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F, 0xC6A4A7935BD1E995)

@@ -17,7 +17,7 @@ from ctrlab.errors import DataError, DataWarning, UsageError
 from ctrlab.features.dataset import FeatureDataset
 from ctrlab.features.files import ParquetTable
 from ctrlab.features.packing import Run
-from ctrlab.streams import whole_number
+from ctrlab.util.checks import whole_number
 
 Time = int | str | date
 STALLED_SECONDS = 60  # a file that stays unreadable and unchanged for this long is reported

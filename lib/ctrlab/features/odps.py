@@ -18,7 +18,7 @@ import pyarrow as pa
 from ctrlab.errors import DataError, Error, UsageError
 from ctrlab.features.dataset import FeatureDataset
 from ctrlab.features.tables import Columns, Rows, Slice, Table
-from ctrlab.streams import whole_number
+from ctrlab.util.checks import whole_number
 
 SLICE_ROWS = 65_536
 _PATH = re.compile(r"odps://([\w-]+)/tables/(\w+)((?:/\w+=[^/?,]+)*)/?(?:\?((?:&?(?:start|end)=\d+)+))?")

@@ -16,7 +16,7 @@ from ctrlab.errors import UsageError
 from ctrlab.features.blocks import Block, Decoder, join_cuts
 from ctrlab.features.columns import unnest
 from ctrlab.features.tables import Slice, SliceReader, Table, share
-from ctrlab.streams import prefetched
+from ctrlab.util.threads import prefetched
 
 
 class Run(NamedTuple):

@@ -7,7 +7,7 @@ import torch
 from ctrlab.features.blocks import Block
 from ctrlab.features.columns import Array, Column, Lists
 from ctrlab.features.ragged import RaggedTensor
-from ctrlab.streams import Placement
+from ctrlab.loading.devices import Placement
 
 Batch = list[dict[str, Any]]
 

@@ -18,8 +18,8 @@ from torch import Tensor
 from ctrlab.errors import DataError, UsageError
 from ctrlab.federated.errors import PeerError
 from ctrlab.federated.frames import Channel, Header, Waiting
-from ctrlab.manifest import digest
 from ctrlab.store import Batch, Store
+from ctrlab.util.files import digest
 
 MOST_IDS = 3_000_000  # what fits in one frame
 SECONDS_PER_ID = 0.002  # allowed for the other party's curve arithmetic, beyond the usual timeout

@@ -19,8 +19,8 @@ from ctrlab.federated.nets import Net, refuse_unsupported
 from ctrlab.federated.party import Party
 from ctrlab.federated.transport import run_together
 from ctrlab.store import Batch, Store
+from ctrlab.training.rows import distinct
 from ctrlab.widedeep.model import DIM, HIDDEN, Fields, WideDeep
-from ctrlab.widedeep.rows import distinct
 
 PENALTY = 8e-5
 _FIELDS = {"leader": ("id_hldr", "wt_hldr"), "follower": ("id_hldr0", "wt_hldr0")}

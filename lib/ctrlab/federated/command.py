@@ -10,8 +10,8 @@ from ctrlab.federated.alignment import read_ids
 from ctrlab.federated.builtin import federate, read_configs, wide_deep_party
 from ctrlab.federated.transport import LOOPBACK, TIMEOUT, Address, Certificates, Connection, run_apart
 from ctrlab.store import Store
+from ctrlab.training.metrics import Scores
 from ctrlab.widedeep.command import add_model_options
-from ctrlab.widedeep.metrics import Scores
 
 
 def _address(text: str) -> Address:

@@ -27,7 +27,7 @@ from pydantic import (
 
 from ctrlab.federated.compression import Method
 from ctrlab.federated.errors import ConfigError, ConfigWarning
-from ctrlab.widedeep.optimizers import RULES
+from ctrlab.training.optimizers import RULES
 
 LARGEST_FILE = 2**18  # bytes
 _NAME = r"[^\x00-\x1f\x7f-\x9f]{0,100}"  # short and printable, as the other party is told names

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ctrlab.federated.config import PHASES, Config, Key, Named, Phase, Scaler, lacks, names
 from ctrlab.federated.frames import Name
-from ctrlab.widedeep.optimizers import RULES, Optimizer
+from ctrlab.training.optimizers import RULES, Optimizer
 
 
 def refuse_unsupported(config: Config) -> None:

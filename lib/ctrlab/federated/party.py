@@ -11,7 +11,6 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 
-from ctrlab.batches import Batches, Source
 from ctrlab.errors import UsageError
 from ctrlab.federated import privacy
 from ctrlab.federated.alignment import SPLITS, Alignment
@@ -21,11 +20,12 @@ from ctrlab.federated.nets import Net
 from ctrlab.federated.saving import Saves
 from ctrlab.federated.steps import Features, Steps
 from ctrlab.federated.wiring import Wiring, check_fit
-from ctrlab.manifest import digest
+from ctrlab.loading.batches import Batches, Source
 from ctrlab.store import Store
-from ctrlab.streams import whole_number
-from ctrlab.widedeep import checkpoints
-from ctrlab.widedeep.metrics import Scores
+from ctrlab.training import checkpoints
+from ctrlab.training.metrics import Scores
+from ctrlab.util.checks import whole_number
+from ctrlab.util.files import digest
 from ctrlab.widedeep.training import Settings, epoch_with_progress, labelled_split
 
 _MAY_CHANGE: Any = {"dataset": True, "ckpt_path": True, "hyper_parameters": {"epochs"}}  # in a continued run

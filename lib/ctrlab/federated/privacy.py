@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ctrlab.errors import DataError, UsageError
 from ctrlab.federated.frames import Name
-from ctrlab.widedeep.metrics import auc
+from ctrlab.training.metrics import auc
 
 LARGEST_EPS = 100.0
 SECRET_BYTES = 32

@@ -13,7 +13,7 @@ from typing import Any
 from torch import Tensor
 
 from ctrlab.federated.nets import Net
-from ctrlab.widedeep import checkpoints
+from ctrlab.training import checkpoints
 
 
 class Saves:

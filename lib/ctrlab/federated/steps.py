@@ -18,7 +18,7 @@ from ctrlab.federated.frames import Channel, Header, Name, Waiting, decode
 from ctrlab.federated.nets import Net
 from ctrlab.federated.wiring import Wiring
 from ctrlab.store import Batch
-from ctrlab.widedeep.metrics import Scores, auc, logloss
+from ctrlab.training.metrics import Scores, auc, logloss
 
 Features = Callable[[Batch], Mapping[str, Tensor]]
 

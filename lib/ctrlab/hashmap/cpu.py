@@ -15,7 +15,7 @@ import psutil
 
 from ctrlab.hashmap import cpu_kernels as kernels
 from ctrlab.hashmap.layout import BUCKET_BYTES, PAGE_BUCKETS, SPARE_BUCKETS, Array, Layout
-from ctrlab.native import thread_count
+from ctrlab.util.threads import thread_count
 
 KEYS_PER_THREAD = 32_768  # fewer do not repay starting it
 _MOST_WRITERS = 16  # each one hashes every key to find its own

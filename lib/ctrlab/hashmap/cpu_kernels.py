@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 
 from ctrlab.hashmap.layout import BUCKET_BYTES, LOCAL_PROBES, PAGE_BUCKETS, Array
-from ctrlab.native import copy, get, intrinsic, kernel, prefetch, put, shift_right, trailing_zeros
+from ctrlab.util.native import copy, get, intrinsic, kernel, prefetch, put, shift_right, trailing_zeros
 
 EMPTY, ERASED, STAND_IN = 0, 1, 2  # the keys 0 and 1 are stored as the stand-in, in their spare buckets
 INSERT, ASSIGN, ERASE = range(3)

@@ -16,11 +16,11 @@ from ctrlab import recipes
 from ctrlab.baselines import recipes as plain
 from ctrlab.baselines.lines import numeric_rows, write_numeric_text
 from ctrlab.baselines.loaders import Take
-from ctrlab.batches import Batches
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import PeakMemory
+from ctrlab.loading.batches import Batches
 from ctrlab.store import Store
-from ctrlab.textlog import TextLog
+from ctrlab.store.textlog import TextLog
 
 RECIPE_BATCH = 256  # the recipes' own
 

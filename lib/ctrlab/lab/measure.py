@@ -18,7 +18,7 @@ from typing import Any, Self
 import pandas as pd
 import psutil
 
-from ctrlab.native import thread_count
+from ctrlab.util.threads import thread_count
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -17,9 +17,9 @@ from ctrlab.errors import UsageError
 from ctrlab.lab import measure
 from ctrlab.lab.notebooks import Notebook, choose, parameters_for
 from ctrlab.lab.page import as_html
-from ctrlab.manifest import write_json
 from ctrlab.preparing import prepare
 from ctrlab.store import Store
+from ctrlab.util.files import write_json
 
 VERSION = 1
 _PACKAGES = "ctrlab numba numpy torch pandas pyarrow polars h5py matplotlib papermill cupy-cuda12x cupy-cuda13x"

@@ -11,10 +11,11 @@ from pathlib import Path
 from statistics import median_low
 
 from ctrlab.errors import DataError, DataWarning, UsageError
-from ctrlab.logs.files import PathLike, is_parquet, open_log, reading
+from ctrlab.logs.files import is_parquet, open_log, reading
 from ctrlab.logs.layout import DELIMITERS, MAX_COLUMNS, MAX_LINE, Layout
 from ctrlab.logs.plain import BadRowError, split_fields
 from ctrlab.logs.roles import CRITEO_WIDTHS, NAME_THEM, Names, Wishes, assign_roles, is_number, is_numbering
+from ctrlab.util.files import PathLike
 
 _SAMPLE_LINES, _SAMPLE_BYTES = 200, 1 << 20
 _TITLE_LINES = 20

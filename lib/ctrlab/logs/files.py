@@ -14,8 +14,8 @@ from typing import Any, cast
 from xopen import xopen
 
 from ctrlab.errors import DataError, Error
+from ctrlab.util.files import PathLike
 
-PathLike = str | os.PathLike[str]
 Logs = PathLike | Iterable[PathLike]
 
 _NOT_A_LOG = re.compile(

@@ -18,11 +18,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctrlab.errors import DataError, UsageError
-from ctrlab.logs.files import PathLike, check_unchanged, fingerprint, is_plain_text
+from ctrlab.logs.files import check_unchanged, fingerprint, is_plain_text
 from ctrlab.logs.layout import Layout
-from ctrlab.manifest import digest, write_json
-from ctrlab.native import bytes_equal, copy, get, kernel, prefetch, put, thread_count, trailing_zeros
-from ctrlab.tokens import Bytes, Words
+from ctrlab.logs.tokens import Bytes, Words
+from ctrlab.util.files import PathLike, digest, write_json
+from ctrlab.util.native import bytes_equal, copy, get, kernel, prefetch, put, trailing_zeros
+from ctrlab.util.threads import thread_count
 
 _READ_BYTES = 1 << 18  # stays in the second-level cache between the read and the scan
 _TASK_BYTES = 1 << 24

@@ -13,7 +13,7 @@ from ctrlab.logs.files import reading
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.parser import BadRow, Block
 from ctrlab.logs.plain import BadRowError, parse_label, parse_number
-from ctrlab.tokens import string_keys
+from ctrlab.logs.tokens import string_keys
 
 _BATCH_ROWS = 1 << 14
 

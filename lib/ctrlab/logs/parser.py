@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 from ctrlab.logs.layout import MAX_LINE, Layout
 from ctrlab.logs.plain import BadRowError, parse_line
 from ctrlab.logs.scan import MARGIN, NOT_ASCII, PADDED, UNSURE, scan
-from ctrlab.native import read_only
-from ctrlab.tokens import LENGTH_SHIFT, OFFSET_SHIFT, Bytes, Words
+from ctrlab.logs.tokens import LENGTH_SHIFT, OFFSET_SHIFT, Bytes, Words
+from ctrlab.util.native import read_only
 
 CHUNK_BYTES = 1 << 22
 _BLOCK_FIELDS = 3 << 18

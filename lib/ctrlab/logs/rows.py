@@ -14,7 +14,7 @@ from ctrlab.logs.files import check_unchanged, fingerprint
 from ctrlab.logs.layout import MAX_LINE, Layout
 from ctrlab.logs.lines import copy_lines, line_ends, line_index, map_text
 from ctrlab.logs.parser import CHUNK_BYTES, Block, Parser
-from ctrlab.tokens import Words
+from ctrlab.logs.tokens import Words
 
 _ROWS_AT_ONCE = 1 << 14
 

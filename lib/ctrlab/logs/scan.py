@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctrlab.logs.layout import MAX_COLUMNS, MAX_LINE
-from ctrlab.native import (
+from ctrlab.logs.tokens import LENGTH_SHIFT, OFFSET_SHIFT, Bytes, Ids, Words
+from ctrlab.util.native import (
     bytes_below,
     bytes_equal,
     count_ones,
@@ -26,7 +27,6 @@ from ctrlab.native import (
     shift_right,
     trailing_zeros,
 )
-from ctrlab.tokens import LENGTH_SHIFT, OFFSET_SHIFT, Bytes, Ids, Words
 
 MARGIN = MAX_COLUMNS + 128
 BAND = 128

@@ -13,10 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ctrlab.errors import UsageError
-from ctrlab.logs.files import PathLike, check_unchanged, fingerprint
+from ctrlab.logs.files import check_unchanged, fingerprint
 from ctrlab.logs.lines import after_newlines, line_starts, require_plain_text
-from ctrlab.native import thread_count
-from ctrlab.tokens import Bytes, Words
+from ctrlab.logs.tokens import Bytes, Words
+from ctrlab.util.files import PathLike
+from ctrlab.util.threads import thread_count
 
 SEGMENT_LINES = 204_800
 _READ_BYTES, _BUFFERS = 1 << 20, 6

@@ -15,10 +15,12 @@ from pathlib import Path
 import numpy as np
 
 from ctrlab.errors import UsageError
-from ctrlab.logs.files import PathLike
-from ctrlab.native import get, kernel, put, put_word, shift_right, thread_count
-from ctrlab.progress import progress
-from ctrlab.tokens import Bytes
+from ctrlab.logs.tokens import Bytes
+from ctrlab.util.files import PathLike
+from ctrlab.util.native import get, kernel, put, put_word, shift_right
+from ctrlab.util.progress import progress
+from ctrlab.util.splitmix import random_bits
+from ctrlab.util.threads import thread_count
 
 # Columns in one group go missing together.
 # fmt: off
@@ -44,9 +46,6 @@ _SPARSE = np.array([  # ranks, exponent, missing share, group, effect, share of 
 _BIAS = -1.57  # gives the real click rate of 25.6%
 _DAYS = 7
 _TASK_ROWS, _MOST_ROW_BYTES = 1 << 14, 2 + 13 * 10 + 26 * 9
-_GOLDEN, _MIX_A, _MIX_B = (
-    number - (1 << 64) for number in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
-)
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
@@ -72,14 +71,6 @@ def synth(path: PathLike, rows: int, seed: int = 0, threads: int | None = None) 
     finally:
         draft.unlink(missing_ok=True)
     return path
-
-
-@kernel
-def _random(a: int, b: int) -> int:
-    bits = a + (b + 1) * _GOLDEN
-    bits = (bits ^ shift_right(bits, 30)) * _MIX_A
-    bits = (bits ^ shift_right(bits, 27)) * _MIX_B
-    return bits ^ shift_right(bits, 31)
 
 
 @kernel
@@ -111,7 +102,7 @@ def _write_integer(text: Bytes, at: int, value: int) -> int:
 def _write_rows(text: Bytes, first: int, stop: int, rows: int, seed: int) -> int:
     at, spans = 0, (_SPARSE[:, 0] + 1) ** (1 - _SPARSE[:, 1]) - 1
     for row in range(first, stop):
-        key, time = _random(_random(seed, 0), row), row / rows
+        key, time = random_bits(random_bits(seed, 0), row), row / rows
         turn = 0.9 * time - 0.45
         lasting, passing = math.cos(turn), math.sin(turn)
         logit = _BIAS + 0.15 * math.sin(2 * math.pi * _DAYS * time) + 0.3 * (time - 0.5)
@@ -121,8 +112,8 @@ def _write_rows(text: Bytes, first: int, stop: int, rows: int, seed: int) -> int
             mean, deviation, shift, most, missing, group, effect = _DENSE[column]
             put(text, at, ord("\t"))
             at += 1
-            if _uniform(_random(key, 100 + int(group))) >= missing:
-                bits = _random(key, column)
+            if _uniform(random_bits(key, 100 + int(group))) >= missing:
+                bits = random_bits(key, column)
                 # One draw in 256 is stretched, for the long tails of the real counts.
                 score = _bell(bits) * (1.7 if bits & 0xFF == 0 else 1.0)
                 value = math.exp(mean + deviation * score) + shift * (1 + (bits & 0xFF0 == 0x10))
@@ -134,14 +125,14 @@ def _write_rows(text: Bytes, first: int, stop: int, rows: int, seed: int) -> int
             ranks, exponent, missing, group, effect, replaced = _SPARSE[column]
             put(text, at, ord("\t"))
             at += 1
-            if missing and _uniform(_random(key, 100 + int(group))) < missing:
+            if missing and _uniform(random_bits(key, 100 + int(group))) < missing:
                 continue
-            drawn = (spans[column] * _uniform(_random(key, 20 + column)) + 1) ** (1 / (1 - exponent))
-            identity = _random(int(min(drawn, ranks)), 1000 * column)
+            drawn = (spans[column] * _uniform(random_bits(key, 20 + column)) + 1) ** (1 / (1 - exponent))
+            identity = random_bits(int(min(drawn, ranks)), 1000 * column)
             if _uniform(identity) < replaced:
-                identity = _random(identity, int(2 * time + (identity & 0xFF) / 256))
-            trait = _bell(_random(identity, 10))
-            logit += 1.15 * effect * (lasting * trait + passing * _bell(_random(identity, 11)))
+                identity = random_bits(identity, int(2 * time + (identity & 0xFF) / 256))
+            trait = _bell(random_bits(identity, 10))
+            logit += 1.15 * effect * (lasting * trait + passing * _bell(random_bits(identity, 11)))
             interaction *= trait if column in (13, 16) else 1.0
             word = 0
             for digit in range(8):
@@ -149,7 +140,7 @@ def _write_rows(text: Bytes, first: int, stop: int, rows: int, seed: int) -> int
             put_word(text, at, word)
             at += 8
 
-        clicked = _uniform(_random(key, 99)) * (1 + math.exp(-logit - interaction)) < 1
+        clicked = _uniform(random_bits(key, 99)) * (1 + math.exp(-logit - interaction)) < 1
         put(text, label_at, ord("0") + clicked)
         put(text, at, ord("\n"))
         at += 1

@@ -16,8 +16,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ctrlab import manifest
 from ctrlab.errors import DataError, Error, UsageError
+from ctrlab.store import manifest
+from ctrlab.util.files import remove_drafts, write_json
 
 WORK = ".ctrlab-work"
 
@@ -75,7 +76,7 @@ def commit(out: Path, draft: Path, contents: dict[str, Any]) -> None:
     files = manifest.file_sizes(draft)
     draft.rename(out / name)
     header = {"format": manifest.FORMAT, "version": manifest.VERSION, "data": name}
-    manifest.write_json(out / manifest.NAME, header | contents | {"files": files})
+    write_json(out / manifest.NAME, header | contents | {"files": files})
     tidy(out, name)
 
 
@@ -83,5 +84,4 @@ def tidy(out: Path, current: str) -> None:
     for entry in out.iterdir():
         if entry.name == WORK or (entry.name != current and re.fullmatch(r"store-[0-9a-f]{16}", entry.name)):
             shutil.rmtree(entry, ignore_errors=True)
-        elif re.fullmatch(rf"\.{manifest.NAME}\.\d+", entry.name):  # a draft that was never renamed
-            entry.unlink()
+    remove_drafts(out / manifest.NAME)

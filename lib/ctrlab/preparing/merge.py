@@ -8,10 +8,19 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from ctrlab.logs.tokens import Ids, TokenTable, Words, string_array, string_buffers
 from ctrlab.preparing.ranking import ranked, reordered
 from ctrlab.preparing.rewrite import Placed
-from ctrlab.tokens import Ids, TokenTable, Words, string_array, string_buffers
-from ctrlab.vocab import RESERVED, RESERVED_TOKENS, UNKNOWN, Column, bucket_ids, column_file, read_tokens, write_tokens
+from ctrlab.store.vocab import (
+    RESERVED,
+    RESERVED_TOKENS,
+    UNKNOWN,
+    Column,
+    bucket_ids,
+    column_file,
+    read_tokens,
+    write_tokens,
+)
 
 # A spreadsheet reads the token 287e0003 as a number, and saves it as 2.87E+05.
 _SUSPECT = {"mangled": r"^[0-9](\.[0-9]+)?E\+[0-9]+$", "spaced": "^ | $"}

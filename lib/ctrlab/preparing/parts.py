@@ -26,15 +26,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ctrlab import manifest
 from ctrlab.errors import DataError
 from ctrlab.logs.files import check_unchanged, is_plain_text, open_log, reading
 from ctrlab.logs.layout import MAX_LINE, Layout
 from ctrlab.logs.parser import BadRow, Block, Parser
+from ctrlab.logs.tokens import Bytes, Ids, TokenTable, at_least
 from ctrlab.preparing import planes
 from ctrlab.preparing.tasks import each, on_threads
-from ctrlab.tokens import Bytes, Ids, TokenTable, at_least
-from ctrlab.vocab import column_file, write_tokens
+from ctrlab.store import manifest
+from ctrlab.store.vocab import column_file, write_tokens
+from ctrlab.util.files import digest, write_json
 
 PART_BYTES = 1 << 31
 _SMALL_WRITE = 1 << 18  # bytes; larger ones would use up the huge pages that the store has more need of
@@ -53,7 +54,7 @@ class Part:
     @cached_property
     def folder(self) -> Path:
         facts = str(self.path), self.fingerprint, asdict(self.layout), self.on_bad_row, self.start, self.stop
-        return self.work / f"part-{manifest.digest(manifest.VERSION, facts)}"
+        return self.work / f"part-{digest(manifest.VERSION, facts)}"
 
     def done_with(self, file: int, start: int, stop: int) -> None:
         """What was read of a long log would push out of the page cache the parts and rows that are still needed."""
@@ -116,7 +117,7 @@ def encode_part(part: Part, threads: int, advance: Callable[[int], object] | Non
             summary = _Encoder(part, draft, rows.fileno(), advance).run(threads)
         check_unchanged(part.path, part.fingerprint)
         if summary.fault is None:
-            manifest.write_json(draft / "part.json", {"summary": asdict(summary), "files": manifest.file_sizes(draft)})
+            write_json(draft / "part.json", {"summary": asdict(summary), "files": manifest.file_sizes(draft)})
             if not part.folder.exists():  # a worker that was given up for dead may have finished after all
                 draft.rename(part.folder)
             return Summary(**json.loads((part.folder / "part.json").read_text())["summary"])

@@ -13,9 +13,9 @@ from ctrlab.errors import DataError, UsageError
 from ctrlab.logs.detect import NoRowsError
 from ctrlab.logs.files import Logs, find_files, fingerprint
 from ctrlab.logs.layout import Layout, few
-from ctrlab.manifest import digest
 from ctrlab.preparing.splits import KINDS
-from ctrlab.vocab import RESERVED, Vocab
+from ctrlab.store.vocab import RESERVED, Vocab
+from ctrlab.util.files import digest
 
 ON_BAD_ROW = ("error", "skip", "pad")
 

@@ -7,8 +7,8 @@ planes says which are there.
 
 import numpy as np
 
-from ctrlab.native import get, kernel, put
-from ctrlab.tokens import Bytes, Ids
+from ctrlab.logs.tokens import Bytes, Ids
+from ctrlab.util.native import get, kernel, put
 
 
 def room_for(columns: int, rows: int) -> int:

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ctrlab.native import copy, get, kernel, prefetch, put, shift_right
-from ctrlab.tokens import Bytes, Words, string_array, string_buffers, string_keys
+from ctrlab.logs.tokens import Bytes, Words, string_array, string_buffers, string_keys
+from ctrlab.util.native import copy, get, kernel, prefetch, put, shift_right
 
 
 def ranked(tokens: pa.Array, counts: Words, candidates: Words) -> tuple[Words, Words]:

@@ -11,13 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from ctrlab.logs.layout import Layout
-from ctrlab.native import get, kernel, prefetch, put, put_word, shift_right
+from ctrlab.logs.tokens import Ids, Words
 from ctrlab.preparing.parts import Part, SavedBlock, Summary, saved_blocks, write_at
 from ctrlab.preparing.splits import Split
 from ctrlab.preparing.tasks import on_threads
 from ctrlab.store import record_dtype
-from ctrlab.tokens import GOLDEN, Ids, Words
-from ctrlab.vocab import column_file, read_tokens
+from ctrlab.store.vocab import column_file, read_tokens
+from ctrlab.util.native import get, kernel, prefetch, put, put_word, shift_right
+from ctrlab.util.splitmix import GOLDEN
 
 _AHEAD = 32
 _HUGE_PAGE = 2 << 20

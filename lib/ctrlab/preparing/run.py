@@ -11,13 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ctrlab import manifest
 from ctrlab.errors import DataError, DataWarning
 from ctrlab.logs.detect import detect_layout
-from ctrlab.logs.files import Logs, PathLike, check_unchanged
+from ctrlab.logs.files import Logs, check_unchanged
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.roles import Names
-from ctrlab.native import thread_count
 from ctrlab.preparing import folder
 from ctrlab.preparing.cautions import cautions
 from ctrlab.preparing.merge import Merged, Rules, merge_column
@@ -26,9 +24,11 @@ from ctrlab.preparing.plan import Settings, Source, check_columns, check_whole, 
 from ctrlab.preparing.rewrite import Placed, create_rows_file, discount_held_out, rewrite_part
 from ctrlab.preparing.splits import Split, parse_shares
 from ctrlab.preparing.tasks import each
-from ctrlab.progress import progress
 from ctrlab.store import Store
-from ctrlab.vocab import Vocab, as_vocab, column_file
+from ctrlab.store.vocab import Vocab, as_vocab, column_file
+from ctrlab.util.files import PathLike, digest
+from ctrlab.util.progress import progress
+from ctrlab.util.threads import thread_count
 
 
 def prepare(
@@ -92,7 +92,7 @@ class _Run:
 
     def store(self, part_bytes: int) -> Store:
         sources, settings = [source.facts() for source in self.sources], self.settings.facts()
-        recipe = manifest.digest(sources, settings, None if self.base is None else self.base.facts)
+        recipe = digest(sources, settings, None if self.base is None else self.base.facts)
         with suppress(DataError):
             if (store := Store(self.out)).manifest["recipe"] == recipe:
                 folder.tidy(self.out, store.manifest["data"])
@@ -168,7 +168,7 @@ class _Run:
         contents = {"rows": rows, **totals, **columns, "splits": splits, "vocab": vocab}
         checksum = self._write_rows(placed, rows, draft / "rows.npy")
         return contents | {
-            "fingerprint": manifest.digest(rows, columns, checksum, vocab["fingerprint"], split and asdict(split)),
+            "fingerprint": digest(rows, columns, checksum, vocab["fingerprint"], split and asdict(split)),
             "warnings": cautions(contents, merged, self.base is not None, self._counted_before()),
         }
 
@@ -213,7 +213,7 @@ class _Run:
             return merged, before
         generations = [*before["generations"], [column.size for column in merged]]
         return merged, {
-            "fingerprint": manifest.digest(names, [column.fingerprint for column in merged]),
+            "fingerprint": digest(names, [column.fingerprint for column in merged]),
             "min_count": int(min_count),
             "max_size": max_size and int(max_size),
             "buckets": settings.buckets and int(settings.buckets),

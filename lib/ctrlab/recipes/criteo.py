@@ -17,14 +17,16 @@ from torch.utils.data import IterableDataset
 
 from ctrlab import shuffle as orders
 from ctrlab.errors import UsageError
+from ctrlab.loading.sharding import SharedIntegers, find_rank, find_worker
 from ctrlab.logs.detect import NoRowsError, detect_layout
-from ctrlab.logs.files import PathLike, check_unchanged, find_files, fingerprint
+from ctrlab.logs.files import check_unchanged, find_files, fingerprint
 from ctrlab.logs.lines import line_index, require_plain_text
 from ctrlab.logs.rows import TextRows
 from ctrlab.logs.segments import SEGMENT_LINES, write_segments
+from ctrlab.logs.tokens import TokenTable, Words
 from ctrlab.recipes.word2id import EMPTY, load_word2id
-from ctrlab.streams import SharedIntegers, find_rank, find_worker, whole_number
-from ctrlab.tokens import TokenTable, Words
+from ctrlab.util.checks import whole_number
+from ctrlab.util.files import PathLike
 
 _ROWS_AT_ONCE = 16_384
 _OPEN_FILES = 16

@@ -13,12 +13,12 @@ from torch.utils.data import Dataset
 
 from ctrlab.errors import DataError, UsageError
 from ctrlab.logs import lines
-from ctrlab.logs.files import PathLike
 from ctrlab.logs.layout import MAX_COLUMNS, Layout
 from ctrlab.logs.plain import BadRowError, parse_number
 from ctrlab.logs.rows import TextRows
+from ctrlab.logs.tokens import Words
 from ctrlab.store import row_numbers
-from ctrlab.tokens import Words
+from ctrlab.util.files import PathLike
 
 _FEWEST_FOR_PARSER = 4  # rows; fewer do not repay its set-up
 

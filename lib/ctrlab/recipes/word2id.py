@@ -11,9 +11,10 @@ import numpy as np
 
 from ctrlab.errors import DataError
 from ctrlab.logs.detect import NoRowsError, detect_layout
-from ctrlab.logs.files import Logs, PathLike, find_files, open_log, reading
+from ctrlab.logs.files import Logs, find_files, open_log, reading
 from ctrlab.logs.parser import Parser
-from ctrlab.tokens import TokenTable
+from ctrlab.logs.tokens import TokenTable
+from ctrlab.util.files import PathLike
 
 EMPTY = "***"
 

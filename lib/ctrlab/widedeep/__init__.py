@@ -7,8 +7,11 @@ score(model, store.split("test")).auc
 `train` is the whole of `ctrlab train`: early stopping, checkpoints and ranks.
 """
 
+from ctrlab.training import checkpoints as checkpoints  # these three were released as parts of this package
+from ctrlab.training import metrics as metrics
+from ctrlab.training import optimizers as optimizers
+from ctrlab.training.metrics import Scores
 from ctrlab.widedeep.learning import Learner, fit, predict, score
-from ctrlab.widedeep.metrics import Scores
 from ctrlab.widedeep.model import Fields, WideDeep
 from ctrlab.widedeep.training import Settings, load, train
 

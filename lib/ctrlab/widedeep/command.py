@@ -7,7 +7,7 @@ from pathlib import Path
 from torch import distributed
 
 from ctrlab.store import Store
-from ctrlab.widedeep.metrics import Scores
+from ctrlab.training.metrics import Scores
 from ctrlab.widedeep.training import Settings, train
 
 

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from torch import Tensor, distributed
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from ctrlab.batches import Batches
 from ctrlab.errors import UsageError
+from ctrlab.loading.batches import Batches
 from ctrlab.store import Batch
-from ctrlab.widedeep.metrics import Scores, auc, logloss
+from ctrlab.training.metrics import Scores, auc, logloss
+from ctrlab.training.optimizers import FTRL, Adam, Optimizer
 from ctrlab.widedeep.model import WideDeep
-from ctrlab.widedeep.optimizers import FTRL, Adam, Optimizer
 
 WIDE_RATE = 0.03
 DEEP_RATE = 0.001

@@ -16,7 +16,7 @@ from torch.nn.functional import embedding
 
 from ctrlab.errors import UsageError
 from ctrlab.store import Batch
-from ctrlab.streams import whole_number
+from ctrlab.util.checks import whole_number
 
 DIM = 16
 HIDDEN = (128, 64)

@@ -16,14 +16,14 @@ from typing import Any
 
 from torch import distributed
 
-from ctrlab.batches import Batches
 from ctrlab.errors import UsageError
-from ctrlab.progress import progress
+from ctrlab.loading.batches import Batches
 from ctrlab.store import Batch, Store
-from ctrlab.streams import whole_number
-from ctrlab.widedeep import checkpoints
+from ctrlab.training import checkpoints
+from ctrlab.training.metrics import Scores
+from ctrlab.util.checks import whole_number
+from ctrlab.util.progress import progress
 from ctrlab.widedeep.learning import DEEP_RATE, WIDE_RATE, Learner, score
-from ctrlab.widedeep.metrics import Scores
 from ctrlab.widedeep.model import DIM, HIDDEN, Fields, WideDeep
 
 _MAY_CHANGE = ("epochs", "patience", "checkpoint_every")  # between a run and its continuation

@@ -17,8 +17,9 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from tqdm.asyncio import tqdm  # the one behind tqdm.auto, which calls iter() twice
 
 import ctrlab
-from ctrlab import Batch, Batches, UsageError, batches, shuffle, streams
+from ctrlab import Batch, Batches, UsageError, shuffle
 from ctrlab.lab.measure import private_bytes
+from ctrlab.loading import batches, devices
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*set_vital")
 ROWS = 211
@@ -86,7 +87,7 @@ def as_workers(loader, workers):
     shares = []
     with pytest.MonkeyPatch.context() as patch:
         for worker in range(workers):
-            patch.setattr(streams, "find_worker", lambda worker=worker: (worker, workers))
+            patch.setattr(batches, "find_worker", lambda worker=worker: (worker, workers))
             shares.append(rows_of(loader))
     return [batch for turn in itertools.zip_longest(*shares) for batch in turn if batch]
 
@@ -398,7 +399,7 @@ def test_a_mistake_is_named_at_once(mistake, message):
 def test_placed_tensors_are_cut_as_arrays_are():
     fields = Numbers(6).take(np.arange(6))
     placed = [None if field is None else torch.from_numpy(field) for field in fields]
-    cuts = [list(batches.cut(whole, 3, streams.Placement("cpu"))) for whole in (fields, placed)]
+    cuts = [list(batches.cut(whole, 3, devices.Placement("cpu"))) for whole in (fields, placed)]
     assert rows_of(cuts[1]) == [[0, 1], [2, 3], [4, 5]]
     torch.testing.assert_close(*cuts)
 

@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 
 from ctrlab.errors import UsageError
+from ctrlab.loading.sharding import SharedIntegers, Steps
 from ctrlab.shuffle import Rows
-from ctrlab.streams import SharedIntegers, Steps
 
 MOST_LEGS = 500
 MOST_WORKERS = 1024

@@ -16,13 +16,15 @@ import torch
 from numpy.typing import NDArray
 
 from ctrlab import shuffle as orders
-from ctrlab import streams
-from ctrlab.epochs import Leg, Noticeboard, Position
 from ctrlab.errors import UsageError
-from ctrlab.native import get, kernel, put, thread_count
+from ctrlab.loading.devices import Placement, check_device
+from ctrlab.loading.epochs import Leg, Noticeboard, Position
+from ctrlab.loading.sharding import find_rank, find_worker, in_worker
 from ctrlab.shuffle import Rows
 from ctrlab.store import Batch
-from ctrlab.streams import whole_number
+from ctrlab.util.checks import whole_number
+from ctrlab.util.native import get, kernel, put
+from ctrlab.util.threads import prefetched, thread_count
 
 JOB_ROWS = 65_536  # enough to make the cost of handing a job to a thread small
 MOST_THREADS = 4  # by default; more would only hold more jobs in memory, as one consumer cannot keep up with these
@@ -75,8 +77,8 @@ class Batches(torch.utils.data.IterableDataset[Batch]):
         self.seed = whole_number("seed", seed)
         self.prefetch = whole_number("prefetch", prefetch, 0)
         self.threads = None if threads is None else whole_number("threads", threads, 1)
-        self.rank, self.world_size = streams.find_rank(rank, world_size)
-        self.device = streams.check_device(device)
+        self.rank, self.world_size = find_rank(rank, world_size)
+        self.device = check_device(device)
         orders.order(shuffle, 0)  # refuses an unknown one now, not at the first batch
 
         self._board = Noticeboard()
@@ -106,18 +108,18 @@ class Batches(torch.utils.data.IterableDataset[Batch]):
         self._board.epoch, self._epoch_is_asked_for, self._just_loaded_an_end = epoch, True, False
 
     def __iter__(self) -> Iterator[Batch]:
-        worker, workers = streams.find_worker()
+        worker, workers = find_worker()
         loaded = self._board.posted(worker)
         position = loaded or Position(self._board.epoch, self.world_size)
         # A StatefulDataLoader drops a finished epoch's iterator unused, and expects a whole epoch of the next one.
-        if streams.in_worker() or self._just_loaded_an_end:
+        if in_worker() or self._just_loaded_an_end:
             self._board.claim(worker, workers)
         position.step += worker
         if self._worker_resumes:
             position = self._delivered.on(self.world_size)
         self._delivered = position
         self._worker_resumes = self._epoch_is_asked_for = self._just_loaded_an_end = False
-        self._board.in_workers = streams.in_worker()
+        self._board.in_workers = in_worker()
         return self._deliver(position, workers, loaded is not None)
 
     def _leg(self, position: Position) -> Leg:
@@ -126,8 +128,8 @@ class Batches(torch.utils.data.IterableDataset[Batch]):
 
     def _deliver(self, position: Position, workers: int, was_loaded: bool) -> Generator[Batch, None, None]:
         if was_loaded:  # only now, as progress bars make an iterator that they never use
-            self._board.claim(*streams.find_worker())
-        placement = streams.Placement(self.device)
+            self._board.claim(*find_worker())
+        placement = Placement(self.device)
         threads = self.threads or max(1, min(MOST_THREADS, thread_count()) // workers)
         leg = self._leg(position)
         order = orders.order(self.shuffle, len(self.source), self.seed, position.epoch, self.buffer_size)
@@ -142,15 +144,15 @@ class Batches(torch.utils.data.IterableDataset[Batch]):
                 _announce(self.source, order, positions, announced)
             return order.take(positions), len(run)
 
-        jobs = streams.prefetched(plan, runs, 1, min(1, self.prefetch))  # one thread, as a reservoir goes in turn
-        made = streams.prefetched(partial(self._make, placement), jobs, threads, threads * self.prefetch)
+        jobs = prefetched(plan, runs, 1, min(1, self.prefetch))  # one thread, as a reservoir goes in turn
+        made = prefetched(partial(self._make, placement), jobs, threads, threads * self.prefetch)
         with closing(jobs), closing(made):
             for fields, count in made:
                 for batch in cut(fields, count, placement):
                     position.step += workers
                     yield batch
 
-    def _make(self, placement: streams.Placement, job: tuple[Rows, int]) -> tuple[list[Any], int]:
+    def _make(self, placement: Placement, job: tuple[Rows, int]) -> tuple[list[Any], int]:
         rows, count = job
         taken = self.source.take(rows)
         if self.dense == "log":
@@ -171,12 +173,12 @@ class Batches(torch.utils.data.IterableDataset[Batch]):
             "seed": self.seed,
             "dense": self.dense,
             "drop_last": self.drop_last,
-            "worker": list(streams.find_worker()) if streams.in_worker() else None,
+            "worker": list(find_worker()) if in_worker() else None,
         }
 
     def state_dict(self) -> dict[str, Any]:
         """Plain JSON that says which batches have been delivered. It is the same on every rank."""
-        if self._board.in_workers and not streams.in_worker():
+        if self._board.in_workers and not in_worker():
             raise UsageError(
                 "this process cannot know which batches its DataLoader's workers delivered: use num_workers=0, as "
                 "Batches has threads of its own, or torchdata's StatefulDataLoader and that loader's state_dict()"
@@ -188,7 +190,7 @@ class Batches(torch.utils.data.IterableDataset[Batch]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass, and only that one, continue where the state was taken."""
         position = self._checked(state)
-        if streams.in_worker():
+        if in_worker():
             if position.ranks != self.world_size:
                 raise UsageError(
                     f"a DataLoader worker's state from {position.ranks} ranks cannot resume on {self.world_size}: "
@@ -240,7 +242,7 @@ def _announce(source: Source, order: orders.Blocks, positions: Rows, announced: 
     announced.update(windows)
 
 
-def cut(fields: Iterable[Any], count: int, placement: streams.Placement) -> Iterator[Batch]:
+def cut(fields: Iterable[Any], count: int, placement: Placement) -> Iterator[Batch]:
     """`count` equal batches out of whole arrays or placed tensors, made only as they are asked for."""
     columns: list[Iterable[Any]] = []
     for field in fields:

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ctrlab.native import kernel
+from ctrlab.util.native import kernel
 
 
 @kernel

@@ -13,7 +13,7 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonPositiveFloat, PositiveFloat, model_validator
 from torch import Tensor
 
-from ctrlab.widedeep.rows import sum_by_row
+from ctrlab.training.rows import sum_by_row
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Slots = dict[str, Tensor]

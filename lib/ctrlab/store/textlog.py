@@ -8,14 +8,13 @@ from numpy.typing import ArrayLike
 
 from ctrlab.errors import UsageError
 from ctrlab.logs.detect import detect_layout
-from ctrlab.logs.files import PathLike
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.lines import require_plain_text
 from ctrlab.logs.rows import TextRows
-from ctrlab.manifest import digest
-from ctrlab.store import Batch, row_numbers
-from ctrlab.tokens import TokenTable
-from ctrlab.vocab import UNKNOWN, as_vocab, bucket_ids
+from ctrlab.logs.tokens import TokenTable
+from ctrlab.store.batch import Batch, row_numbers
+from ctrlab.store.vocab import UNKNOWN, as_vocab, bucket_ids
+from ctrlab.util.files import PathLike, digest
 
 
 class TextLog:

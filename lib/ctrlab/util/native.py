@@ -7,7 +7,6 @@ Integers come back as int64, which keeps numba from mixing signed and unsigned t
 numba's cache does not notice an edit here: delete the `__pycache__` folders after one.
 """
 
-import os
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -17,8 +16,6 @@ from numba import types
 from numba.core import cgutils, config
 from numba.extending import intrinsic as _intrinsic
 from numpy.typing import NDArray
-
-from ctrlab.errors import UsageError
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _I1, _I8, _I32, _I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
@@ -33,15 +30,6 @@ def kernel(function: _Function) -> _Function:
 def inlined(function: _Function) -> _Function:
     """A small step of a kernel. Merged into its caller, it is spared counting references to the arrays it is given."""
     return cast(_Function, numba.njit(nogil=True, cache=True, error_model="numpy", forceinline=True)(function))
-
-
-def thread_count(threads: int | None = None) -> int:
-    """The number asked for, or else the cores this process may use."""
-    if threads is None:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if threads < 1:
-        raise UsageError(f"threads must be 1 or more, not {threads}")
-    return threads
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:

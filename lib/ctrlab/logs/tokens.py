@@ -16,7 +16,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ctrlab.errors import DataError
-from ctrlab.native import copy, get, get_word, kernel, prefetch, put, put_word, read_only, shift_right
+from ctrlab.util.native import copy, get, get_word, kernel, prefetch, put, put_word, read_only, shift_right
+from ctrlab.util.splitmix import GOLDEN
 
 Bytes = NDArray[np.uint8]
 Ids = NDArray[np.int32]
@@ -26,7 +27,7 @@ MAX_TOKEN = 1 << 24  # bytes
 OFFSET_SHIFT, LENGTH_SHIFT = 33, 8  # a reference is offset << 33 | length << 8
 _ID_BITS = 31
 _ID_MASK, _ONE_MORE = (1 << _ID_BITS) - 1, 1 << _ID_BITS
-GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
+
 _AHEAD = 48  # keys between a prefetch and its use
 _RUN = 1024  # keys between two passes of `_add`
 _MAX_SIZE = _ID_MASK - _RUN

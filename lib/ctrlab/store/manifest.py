@@ -1,8 +1,6 @@
 """The manifest of a store: the one file that says what the folder holds. It is written last, and replaced whole."""
 
-import hashlib
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +8,6 @@ from ctrlab.errors import DataError
 
 NAME = "manifest.json"
 FORMAT, VERSION = "ctrlab-store", 1
-
-
-def digest(*facts: object) -> str:
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -40,13 +34,3 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 def file_sizes(folder: Path, but: str = "") -> dict[str, int]:
     files = sorted(file for file in folder.rglob("*") if file.is_file() and file.name != but)
     return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
-
-
-def write_json(path: Path, content: object) -> None:
-    """A reader sees the old file or the new one, never a part."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_text(json.dumps(content, indent=1))
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

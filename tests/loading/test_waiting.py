@@ -1,7 +1,7 @@
 import pytest
 
 import ctrlab
-from ctrlab import waiting
+from ctrlab.loading import waiting
 
 
 class Loader:

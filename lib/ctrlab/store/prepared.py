@@ -9,42 +9,17 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ctrlab.errors import DataError, UsageError
-from ctrlab.gather import gather, prefer_huge_pages
-from ctrlab.manifest import digest, read_manifest
-from ctrlab.vocab import Vocab
-
-
-class Batch(NamedTuple):
-    """Rows as NumPy arrays from a source, or as tensors from `Batches`."""
-
-    label: Any  # float32 [n], or None for an unlabelled log
-    dense: Any  # float32 [n, dense columns], NaN where missing
-    sparse: Any  # int32 [n, sparse columns], ids per column
-    row: Any  # int64 [n], positions in the whole log
-
-
-class RowError(UsageError, IndexError):
-    """A row number outside the source."""
-
-
-def row_numbers(rows: ArrayLike | slice, length: int) -> NDArray[np.int64]:
-    """A checked copy of the row numbers, in which negative ones have counted from the end."""
-    if isinstance(rows, slice):
-        return np.arange(*rows.indices(length), dtype=np.int64)
-    given = np.atleast_1d(np.asarray(rows))
-    if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
-        raise UsageError(f"row numbers must be a flat sequence of integers, not {given.dtype} of shape {given.shape}")
-    lowest, highest = (int(given.min()), int(given.max())) if given.size else (0, -1)
-    if lowest < -length or highest >= length:
-        raise RowError(f"there is no row {highest if highest >= length else lowest} among {length:,} rows")
-    numbers = given.astype(np.int64)
-    return np.where(numbers < 0, numbers + length, numbers) if lowest < 0 else numbers
+from ctrlab.store.batch import Batch, row_numbers
+from ctrlab.store.gather import gather, prefer_huge_pages
+from ctrlab.store.manifest import read_manifest
+from ctrlab.store.vocab import Vocab
+from ctrlab.util.files import digest
 
 
 def record_dtype(labelled: bool, dense: int, sparse: int) -> np.dtype[Any]:

@@ -16,9 +16,9 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from ctrlab.errors import DataError, UsageError
-from ctrlab.manifest import read_manifest
-from ctrlab.native import get, kernel
-from ctrlab.tokens import Bytes, Ids, TokenTable, Words, string_buffers
+from ctrlab.logs.tokens import Bytes, Ids, TokenTable, Words, string_buffers
+from ctrlab.store.manifest import read_manifest
+from ctrlab.util.native import get, kernel
 
 MISSING, UNKNOWN, RESERVED = 0, 1, 2
 RESERVED_TOKENS = ["", "<unknown>"]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ctrlab.native import copy, get, kernel, prefetch
+from ctrlab.util.native import copy, get, kernel, prefetch
 
 _AHEAD = 16  # rows
 _LINE = 16  # 4-byte words in a cache line

@@ -1,0 +1,1 @@
+"""From a source of rows to batches of tensors. torch starts here, but `timed` needs none, so this imports nothing."""

@@ -1,0 +1,7 @@
+"""A prepared log and its vocabularies, and `TextLog`, which gives the same rows straight from text."""
+
+from ctrlab.store.batch import Batch, RowError, row_numbers
+from ctrlab.store.prepared import Store, record_dtype
+from ctrlab.store.prepared import _reopen as _reopen  # pickles name it here
+
+__all__ = ["Batch", "RowError", "Store", "record_dtype", "row_numbers"]

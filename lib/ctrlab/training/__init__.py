@@ -1,0 +1,1 @@
+"""What `widedeep` and `federated` share: optimizers, metrics and checkpoints."""
