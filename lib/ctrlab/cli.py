@@ -14,7 +14,6 @@ import ctrlab
 from ctrlab.errors import DataWarning, Error, UsageError
 
 _OWN_PARSERS = {"train": "ctrlab.widedeep.command", "federate": "ctrlab.federated.command"}
-_LAYOUT_OPTIONS = ("label", "dense", "sparse", "ignore", "delimiter", "header", "on_bad_row")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -113,7 +112,9 @@ def _add_layout_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _layout(args: argparse.Namespace) -> dict[str, Any]:
-    given = {name: value for name in _LAYOUT_OPTIONS if (value := getattr(args, name)) is not None}
+    from ctrlab.logs.layout import LAYOUT_OPTIONS
+
+    given = {name: value for name in LAYOUT_OPTIONS if (value := getattr(args, name)) is not None}
     return {name: ",".join(value) if isinstance(value, list) else value for name, value in given.items()}
 
 

@@ -19,11 +19,11 @@ import pyarrow.compute as pc
 from ctrlab.errors import DataWarning, UsageError
 from ctrlab.logs import CRITEO, Layout, synth
 from ctrlab.logs.files import is_plain_text
+from ctrlab.logs.layout import LAYOUT_OPTIONS
 from ctrlab.preparing import prepare
 from ctrlab.store import Store
 from ctrlab.util.files import PathLike, digest
 
-LAYOUT_OPTIONS = ("label", "dense", "sparse", "ignore", "delimiter", "header", "on_bad_row")
 _ROWS_AT_ONCE = 1 << 16
 
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 MAX_LINE = 1 << 24  # bytes
 MAX_COLUMNS = 4096
 DELIMITERS = {"\t": "tab", ";": "semicolon", ",": "comma"}
+# The settings that say how to read a log. `prepare`, the commands and the notebooks take them under these names.
+LAYOUT_OPTIONS = ("label", "dense", "sparse", "ignore", "delimiter", "header", "on_bad_row")
 
 
 @dataclass(frozen=True)
