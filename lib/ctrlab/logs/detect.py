@@ -14,7 +14,7 @@ from ctrlab.errors import DataError, DataWarning, UsageError
 from ctrlab.logs.files import is_parquet, open_log, reading
 from ctrlab.logs.layout import DELIMITERS, MAX_COLUMNS, MAX_LINE, Layout
 from ctrlab.logs.plain import BadRowError, split_fields
-from ctrlab.logs.roles import CRITEO_WIDTHS, NAME_THEM, Names, Wishes, assign_roles, is_number, is_numbering
+from ctrlab.logs.roles import CRITEO_WIDTHS, NAME_THEM, ColumnChoice, Wishes, assign_roles, is_number, is_numbering
 from ctrlab.util.files import PathLike
 
 _SAMPLE_LINES, _SAMPLE_BYTES = 200, 1 << 20
@@ -31,9 +31,9 @@ class NoRowsError(DataError):
 def detect_layout(
     path: PathLike,
     label: str | int | None = None,
-    dense: Names = None,
-    sparse: Names = None,
-    ignore: Names = None,
+    dense: ColumnChoice = None,
+    sparse: ColumnChoice = None,
+    ignore: ColumnChoice = None,
     delimiter: str | None = None,
     header: bool | None = None,
 ) -> Layout:

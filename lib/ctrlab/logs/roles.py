@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from ctrlab.errors import DataError
 from ctrlab.logs.layout import CRITEO, Layout, few
 
-Names = str | Iterable[str | int] | None
+ColumnChoice = str | Iterable[str | int] | None
 Values = list[str]  # one column of the sampled rows
 Given = dict[str, list[int]]  # the positions that the user gave each role
 
@@ -40,9 +40,9 @@ class Wishes:
     """The roles that the user gave: names, patterns such as `C*`, positions, or ranges such as `1-13`."""
 
     label: str | int | None
-    dense: Names
-    sparse: Names
-    ignore: Names
+    dense: ColumnChoice
+    sparse: ColumnChoice
+    ignore: ColumnChoice
 
     def listed(self) -> dict[str, list[str]]:
         given = {"label": None if self.label is None else [self.label], "dense": self.dense, "sparse": self.sparse}

@@ -15,7 +15,7 @@ from ctrlab.errors import DataError, DataWarning
 from ctrlab.logs.detect import detect_layout
 from ctrlab.logs.files import Logs, check_unchanged
 from ctrlab.logs.layout import Layout
-from ctrlab.logs.roles import Names
+from ctrlab.logs.roles import ColumnChoice
 from ctrlab.preparing import folder
 from ctrlab.preparing.cautions import cautions
 from ctrlab.preparing.merge import Merged, Rules, merge_column
@@ -42,9 +42,9 @@ def prepare(
     threads: int | None = None,
     *,
     label: str | int | None = None,
-    dense: Names = None,
-    sparse: Names = None,
-    ignore: Names = None,
+    dense: ColumnChoice = None,
+    sparse: ColumnChoice = None,
+    ignore: ColumnChoice = None,
     delimiter: str | None = None,
     header: bool | None = None,
     layout: Layout | None = None,
