@@ -34,10 +34,10 @@ def samples():
 def run_notebook(tmp_path_factory):
     """Runs a notebook's smoke preset under the plain papermill command, and returns its results."""
 
-    def run(name, **parameters):
+    def run(name, folder=ROOT / "notebooks", **parameters):
         out = tmp_path_factory.mktemp(name)
-        command = [sys.executable, "-m", "papermill", ROOT / f"notebooks/{name}.ipynb", out / "executed.ipynb"]
-        command += ["-f", ROOT / f"notebooks/presets/smoke/{name}.yaml"]
+        command = [sys.executable, "-m", "papermill", folder / f"{name}.ipynb", out / "executed.ipynb"]
+        command += ["-f", folder / f"presets/smoke/{name}.yaml"]
         for key, value in {"out": out, **parameters}.items():
             command += ["-p", key, str(value)]
         done = subprocess.run(command, cwd=out, capture_output=True, text=True, timeout=400)
