@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ctrlab.util.threads import prefetched
+from ctrlab.util.threads import is_abandoned, prefetched
 
 
 def prefetchers():
@@ -95,3 +95,20 @@ def test_the_garbage_collector_may_close_it_from_its_own_thread():
     for thread in prefetchers():
         thread.join(20)
     assert not prefetchers()
+
+
+def test_a_job_learns_that_it_is_abandoned_through_an_outer_pool():
+    waiting, answers = threading.Event(), []
+
+    def wait(_):
+        answers.append(is_abandoned())
+        waiting.set()
+        deadline = time.monotonic() + 20
+        while not is_abandoned() and time.monotonic() < deadline:
+            time.sleep(0.001)
+        answers.append(is_abandoned())
+
+    outer = prefetched(lambda jobs: list(prefetched(wait, jobs, 1, 1)), [[], ["job"]], 1, 1)
+    assert next(outer) == [] and waiting.wait(20)
+    outer.close()
+    assert answers == [False, True] and not is_abandoned()

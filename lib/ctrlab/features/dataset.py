@@ -5,6 +5,7 @@ A subclass says only where the rows are: it adds to `_tables`, or for a source t
 
 import hashlib
 import os
+import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import chain, repeat
@@ -13,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from ctrlab.errors import UsageError
+from ctrlab.errors import DataWarning, UsageError
 from ctrlab.features.blocks import INDICATOR, Block, Decoder
 from ctrlab.features.columns import Feature, FixedLen, VarLen
 from ctrlab.features.hashing import check_hash
@@ -63,6 +64,10 @@ class FeatureDataset(torch.utils.data.IterableDataset[Any]):
         self.prefetch = whole_number("prefetch", prefetch, 0)
         self.is_compressed, self.drop_remainder = bool(is_compressed), bool(drop_remainder)
         self.shuffle, self.shuffle_seed = bool(shuffle), whole_number("shuffle_seed", shuffle_seed, 0)
+        if pack_threads_num is not None:
+            warnings.warn("pack_threads_num has no effect: use read_threads_num", DataWarning, stacklevel=2)
+        if shuffle_seed and not shuffle:
+            warnings.warn("shuffle_seed has no effect without shuffle=True", DataWarning, stacklevel=2)
         self.equal_steps, self.ragged_format = bool(equal_steps), ragged_format
         self.save_interval = whole_number("save_interval", save_interval or 0, 0)
         if dtype not in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
@@ -104,7 +109,7 @@ class FeatureDataset(torch.utils.data.IterableDataset[Any]):
     ) -> None:
         """A `RaggedTensor` of numbers, of hashes with `hash_type`, or of the strings' bytes with `trans_int8`."""
         if hash_type is not None:
-            check_hash(hash_type, hash_bucket)
+            hash_bucket = check_hash(hash_type, hash_bucket)
         elif hash_bucket:
             raise UsageError(f"hash_bucket of {name!r} needs a hash_type: 'farm' or 'murmur'")
         self._declare(name, VarLen(hash_type, hash_bucket, bool(trans_int8)))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctrlab.errors import UsageError
+from ctrlab.util.checks import whole_number
 from ctrlab.util.native import get, get_word, kernel, put, shift_right
 
 _K0, _K1, _K2, _MURMUR = (
@@ -19,16 +20,16 @@ Offsets = NDArray[np.integer]
 Hashes = NDArray[np.int64]
 
 
-def check_hash(hash_type: str, hash_bucket: int) -> None:
+def check_hash(hash_type: str, hash_bucket: int) -> int:
+    """Returns `hash_bucket` as a plain int."""
     if hash_type not in ("farm", "murmur"):
         raise UsageError(f"hash_type must be 'farm' or 'murmur', not {hash_type!r}")
-    if not isinstance(hash_bucket, int | np.integer) or not -(2**63) <= hash_bucket < 2**63:
-        raise UsageError(f"hash_bucket must be an integer below 2**63, not {hash_bucket!r}")
+    return whole_number("hash_bucket", hash_bucket, -(2**63), 2**63 - 1)
 
 
 def hash_bytes(text: Bytes, offsets: Offsets, hash_type: str, hash_bucket: int = 0) -> Hashes:
     """The unsigned hash modulo `hash_bucket`, or without buckets its 64 bits read as signed."""
-    check_hash(hash_type, hash_bucket)
+    hash_bucket = check_hash(hash_type, hash_bucket)
     if not len(offsets) or offsets[0] < 0 or offsets[-1] > len(text) or (offsets[1:] < offsets[:-1]).any():
         raise UsageError(f"the offsets of strings must rise, and stay within their {len(text):,} bytes")
     text, offsets = np.ascontiguousarray(text).view(), np.ascontiguousarray(offsets).view()

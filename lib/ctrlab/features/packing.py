@@ -4,6 +4,7 @@ Rows come in runs, each shared out among the workers by itself: all the tables o
 lake. Each batch carries the position just after its last sample, so resuming owes nothing to what was read ahead.
 """
 
+import warnings
 import zlib
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctrlab.errors import UsageError
+from ctrlab.errors import DataWarning, UsageError
 from ctrlab.features.blocks import Block, Decoder, join_cuts
 from ctrlab.features.columns import unnest
 from ctrlab.features.tables import Slice, SliceReader, Table, share
@@ -96,6 +97,13 @@ class Pass:
             if not resumed:
                 self.begun.append(run.name)
             slices = run.share(self.worker, self.workers)
+            if self.shuffle and len(slices) == 1 and not run.name:  # a lake's files are shuffled among themselves
+                warnings.warn(
+                    "shuffle has no effect: it reorders row groups, stripes or ODPS requests, and this worker has only "
+                    "one. Write smaller row groups or stripes, or lower worker_slice_batch_num.",
+                    DataWarning,
+                    stacklevel=1,
+                )
             if self.shuffle:
                 order = np.random.default_rng([*self.shuffle, self.worker, zlib.crc32(run.name.encode())])
                 slices = [slices[i] for i in order.permutation(len(slices))]

@@ -15,6 +15,7 @@ from ctrlab.util.checks import whole_number
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
 IDLE_SECONDS = 0.2  # a thread without work ends after this long, so an abandoned iterator keeps none
+_this_thread = threading.local()  # `pool` is the one that it serves
 
 
 def thread_count(threads: int | None = None) -> int:
@@ -32,7 +33,8 @@ def prefetched(
     """`map(work, jobs)`, with up to `ahead` jobs done on threads before they are asked for. 0 uses no thread.
 
     `jobs` is advanced by the caller's thread. An error in `work` is raised when that job's turn comes. However the
-    generator ends, it waits for the jobs that are running and starts no other, so a job must not block for long.
+    generator ends, it waits for the jobs that are running and starts no other, so a job must not block for long
+    without asking `is_abandoned`.
     """
     if not ahead:
         yield from map(work, jobs)
@@ -52,6 +54,14 @@ def prefetched(
         pool.close()
 
 
+def is_abandoned() -> bool:
+    """Whether nobody waits for this thread's job any more. A job that can block for long asks this as it waits."""
+    pool = getattr(_this_thread, "pool", None)
+    while pool is not None and not pool.closed:
+        pool = pool.outer
+    return pool is not None
+
+
 class _Pool(Generic[_Job, _Result]):
     """Unlike a ThreadPoolExecutor's, these threads end by themselves: a notebook keeps interrupted frames alive."""
 
@@ -61,7 +71,8 @@ class _Pool(Generic[_Job, _Result]):
         self._jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._outcomes: deque[queue.SimpleQueue[Any]] = deque()
         self._threads: list[threading.Thread] = []
-        self._closed = False
+        self.closed = False
+        self.outer = getattr(_this_thread, "pool", None)  # whose job this pool works for
 
     def __len__(self) -> int:
         return len(self._outcomes)
@@ -84,7 +95,7 @@ class _Pool(Generic[_Job, _Result]):
         return result
 
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
         for _ in self._threads:
             self._jobs.put(None)
         for thread in self._threads:
@@ -94,6 +105,7 @@ class _Pool(Generic[_Job, _Result]):
         self._outcomes.clear()
 
     def _serve(self) -> None:
+        _this_thread.pool = self
         while True:
             try:
                 task = self._jobs.get(timeout=IDLE_SECONDS)
@@ -103,7 +115,7 @@ class _Pool(Generic[_Job, _Result]):
                         self._vacancies += 1
                         return
                 continue
-            if self._closed:
+            if self.closed:
                 return
             job, outcome = task
             try:
