@@ -5,13 +5,13 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
-from decimal import Decimal, InvalidOperation
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import ctrlab
 from ctrlab.errors import DataWarning, Error, UsageError
+from ctrlab.util.checks import count_argument as count
 
 _OWN_PARSERS = {"train": "ctrlab.widedeep.command", "federate": "ctrlab.federated.command"}
 
@@ -34,18 +34,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             print("ctrlab: interrupted", file=sys.stderr)
             return 130
     return 0
-
-
-def _count(text: str) -> int:
-    """Also as people type large numbers: 4_000_000, 4e6, 45.8M, 200k."""
-    scale = {"k": 10**3, "m": 10**6, "g": 10**9}.get(text[-1:].lower(), 1)
-    try:
-        number = Decimal(text[:-1] if scale > 1 else text) * scale
-        if abs(number) < 2**63 and number == int(number):
-            return int(number)
-    except (InvalidOperation, ArithmeticError):
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -71,16 +59,16 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--out", required=True, metavar="DIR")
     sub.add_argument("--split", metavar="8:1:1", help="proportions of train, val and test; only train is counted")
     sub.add_argument("--split-by", default="time", choices=["time", "segment", "row", "file"], help="default: time")
-    sub.add_argument("--segment-rows", type=_count, metavar="N", help="default: 204,800, or 1%% of a smaller log")
-    sub.add_argument("--seed", type=_count, default=0, metavar="S", help="for a split by segment or row")
-    sub.add_argument("--threads", type=_count, metavar="N", help="default: all cores")
+    sub.add_argument("--segment-rows", type=count, metavar="N", help="default: 204,800, or 1%% of a smaller log")
+    sub.add_argument("--seed", type=count, default=0, metavar="S", help="for a split by segment or row")
+    sub.add_argument("--threads", type=count, metavar="N", help="default: all cores")
     sub.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, over a shared file system")
     group = sub.add_argument_group("vocabulary")
-    group.add_argument("--min-count", type=_count, metavar="K", help="rarer tokens share id 1 (default: 1)")
-    group.add_argument("--max-size", type=_count, metavar="N", help="most ids in a column")
+    group.add_argument("--min-count", type=count, metavar="K", help="rarer tokens share id 1 (default: 1)")
+    group.add_argument("--max-size", type=count, metavar="N", help="most ids in a column")
     group.add_argument("--vocab", metavar="DIR", help="encode with the vocabulary of this store")
     group.add_argument("--extend", action="store_true", help="add this log's tokens to --vocab, keeping its ids")
-    group.add_argument("--buckets", type=_count, metavar="N", help="hash each column into N ids, with no vocabulary")
+    group.add_argument("--buckets", type=count, metavar="N", help="hash each column into N ids, with no vocabulary")
     _add_layout_options(sub)
 
     sub = command(_export, "write a store's vocabulary as one Parquet table, for serving")
@@ -89,8 +77,8 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command(_synth, "write a synthetic log in Criteo's Kaggle format")
     sub.add_argument("file", metavar="FILE")
-    sub.add_argument("--rows", type=_count, required=True, metavar="N")
-    sub.add_argument("--seed", type=_count, default=0, metavar="S")
+    sub.add_argument("--rows", type=count, required=True, metavar="N")
+    sub.add_argument("--seed", type=count, default=0, metavar="S")
     sub.add_argument("--force", action="store_true", help="replace FILE if it exists")
 
     command(_notebooks, "copy the notebooks into a folder, to explore").add_argument("folder", metavar="DIR")

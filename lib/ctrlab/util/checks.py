@@ -1,5 +1,7 @@
 """Checks of users' settings. An error names the setting."""
 
+import argparse
+from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
 
@@ -16,3 +18,15 @@ def whole_number(name: str, value: Any, least: int | None = None, most: int | No
     if most is not None and value > most:
         raise UsageError(f"{name} must be at most {most:,}, not {value}")
     return int(value)
+
+
+def count_argument(text: str) -> int:
+    """For argparse: a whole number, also as people type large ones: 4_000_000, 4e6, 45.8M, 200k."""
+    scale = {"k": 10**3, "m": 10**6, "g": 10**9}.get(text[-1:].lower(), 1)
+    try:
+        number = Decimal(text[:-1] if scale > 1 else text) * scale
+        if abs(number) < 2**63 and number == int(number):
+            return int(number)
+    except ArithmeticError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
