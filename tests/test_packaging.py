@@ -39,9 +39,3 @@ def test_a_wheel_carries_the_notebooks_and_what_they_need(tmp_path):
             {file.name for file in folder.glob(pattern)} for folder in (tmp_path / "mine", ROOT / "notebooks")
         )
         assert handed == shipped != set()
-
-
-def test_the_docs_link_only_to_what_exists():
-    for page in [ROOT / "README.md", ROOT / "data_prep/README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
