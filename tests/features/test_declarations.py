@@ -38,7 +38,7 @@ def only(dataset):
 
 def test_ragged_ids(holding):
     dataset = holding([[7, 8], [], [9], None])
-    dataset.varlen_feature("x", "farm", 3)  # hashing leaves numbers alone
+    dataset.varlen_feature("x")
     ragged = only(dataset)
     assert (ragged.values().tolist(), ragged.offsets()[0].tolist()) == ([7, 8, 9], [0, 2, 2, 3, 3])
     assert (ragged.offsets()[0].dtype, ragged.weight(), ragged.dense_shape) == (torch.int32, None, (4, -1))
@@ -70,7 +70,7 @@ def test_weighted_ids_go_straight_into_an_embedding_bag(holding, dtype):
 
 def test_a_map_of_strings_is_hashed_with_its_weights(holding):
     dataset = holding([[("a", 0.5), ("b", 2)], None], pa.map_(pa.string(), pa.float32()))
-    dataset.varlen_feature("x", "murmur", 99, trans_int8=True)
+    dataset.varlen_feature("x", "murmur", 99)
     ragged = only(dataset)
     assert ragged.tolist() == [[plain_hash(key, "murmur", 99) for key in "ab"], []]
     assert ragged.weight().tolist() == [0.5, 2]
@@ -94,11 +94,13 @@ def walk(value, depth, function):
 
 @given(st.data(), st.integers(0, 3), st.integers(1, 9), st.sampled_from(["farm", "murmur"]), st.sampled_from([0, 97]))
 def test_hashing_while_reading_and_afterwards_match_python(holding, data, depth, batch_size, kind, buckets):
-    rows = data.draw(st.lists(nested(depth, st.text(max_size=40) | st.just("often")), min_size=1, max_size=12))
+    rows = data.draw(
+        st.lists(nested(depth, st.text(max_size=40) | st.sampled_from(["often", None])), min_size=1, max_size=12)
+    )
     arrow_type = pa.string()
     for _ in range(depth):
         arrow_type = pa.list_(arrow_type)
-    expected = [walk(row, depth, lambda text: plain_hash(text, kind, buckets)) for row in rows]
+    expected = [walk(row, depth, lambda text: plain_hash(text or "", kind, buckets)) for row in rows]
     during = holding(rows, arrow_type, batch_size)
     during.varlen_feature("x", kind, buckets)
     assert column(during, "x") == expected
@@ -111,14 +113,22 @@ def test_hashing_while_reading_and_afterwards_match_python(holding, data, depth,
     "strings", [pa.string(), pa.large_string(), pa.binary(), pa.dictionary(pa.int8(), pa.string())]
 )
 def test_repetitive_strings_of_any_arrow_type(tmp_path, strings):
-    rows = [[f"word {row % 5}"] * (row % 3) for row in range(3000)]
+    rows = [[f"word {row % 5}" if row % 7 else None] * (row % 3) for row in range(3000)]
     path = write(pa.table({"x": pa.array(rows, pa.large_list(strings))}), tmp_path / "x.parquet", 2000)
     hashed, raw = dataset_of(path, 700), dataset_of(path, 700)
     hashed.varlen_feature("x", "farm")
     raw.varlen_feature("x", trans_int8=True)
-    assert column(hashed, "x") == [walk(row, 1, plain_hash) for row in rows]
-    assert column(raw, "x") == [walk(row, 1, lambda text: list(text.encode())) for row in rows]
+    assert column(hashed, "x") == [walk(row, 1, lambda text: plain_hash(text or "")) for row in rows]
+    assert column(raw, "x") == [walk(row, 1, lambda text: list((text or "").encode())) for row in rows]
     assert next(iter(hashed))[0]["x"].offsets()[0].dtype == torch.int64
+
+
+def test_a_column_of_nothing_but_nulls_hashes_like_the_files_beside_it(tmp_path):
+    write(pa.table({"x": [None, None]}), tmp_path / "a.parquet")
+    write(pa.table({"x": ["ad", None, ""]}), tmp_path / "b.parquet")
+    dataset = dataset_of(tmp_path)
+    dataset.varlen_feature("x", "farm", 1000)
+    assert column(dataset, "x") == [plain_hash(text, "farm", 1000) for text in ("", "", "ad", "", "")]
 
 
 @given(st.lists(st.none() | st.just([]) | st.lists(st.integers(-9, 9), min_size=2, max_size=2), min_size=1))
@@ -158,7 +168,8 @@ def test_fixed_size_lists_and_a_default_of_nan(tmp_path):
         ([1, 2], [0, 0], "row 0: it holds single numbers"),
         ([1, 2], [0.5], r"row 0: the default \[0.5\] does not fit"),
         ([["a"]], [0], "row 0: .* not lists of string"),
-        ([[["a"]], [], [[]], [], [["b"], ["c", None]]], None, "row 4: a string is null"),
+        ([[["a"]], [], [[]], [], [["b"], ["c", None]]], None, "row 4: a string is null; with hash_type"),
+        ([1, None], None, "row 1: a value is null; fixedlen_feature"),
         ([[1], [], [2], [3], [None]], None, "row 4: a value is null"),
         ([[{"k": 1, "v": 1.0}], [{"k": 1, "v": None}]], None, "row 1: a weight is null"),
         ([[{"k": 1, "v": 1.0}], [None]], None, "row 1: .* is null"),

@@ -39,13 +39,16 @@ class BadEntry(Exception):
     """An entry that its feature cannot take. The caller knows the file, the column and where the entries begin."""
 
     def __init__(self, entry: int, cause: str) -> None:
-        self.entry, self.cause = entry, cause
+        self.entry = entry
+        self.cause = cause
 
     def within(self, offsets: Sequence[Array]) -> "BadEntry":
         """The same fault, placed among the outermost of the lists that hold it."""
         entry = self.entry
         for level in reversed(offsets):
-            entry = int(np.searchsorted(level, entry, side="right")) - 1 if level[-1] > entry else 0
+            if entry >= level[-1]:  # no list holds it, so it is the type that is at fault
+                return BadEntry(0, self.cause)
+            entry = int(np.searchsorted(level, entry, side="right")) - 1
         return BadEntry(entry, self.cause)
 
 
@@ -56,11 +59,13 @@ class Lists:
     weights: Array | None = None  # one for each value
 
     def __getitem__(self, rows: slice) -> "Lists":
-        start, stop, offsets = rows.start, rows.stop, []
+        start, stop = rows.start, rows.stop
+        offsets = []
         for level in self.offsets:
             offsets.append(level[start : stop + 1] - level[start])
             start, stop = level[start], level[stop]
-        return Lists(self.values[start:stop], offsets, None if self.weights is None else self.weights[start:stop])
+        weights = None if self.weights is None else self.weights[start:stop]
+        return Lists(self.values[start:stop], offsets, weights)
 
 
 Column = Array | Lists
@@ -73,7 +78,9 @@ def join(columns: Sequence[Any]) -> Column:
     offsets = []
     for levels in zip(*(column.offsets for column in columns), strict=True):
         ends = np.cumsum(np.concatenate([[0], *map(np.diff, levels)]))
-        offsets.append(ends.astype(np.result_type(*levels)) if ends[-1] < 2**31 else ends)
+        if ends[-1] < 2**31:  # else int32 offsets would wrap, and they stay int64
+            ends = ends.astype(np.result_type(*levels))
+        offsets.append(ends)
     weights = None if columns[0].weights is None else np.concatenate([column.weights for column in columns])
     return Lists(np.concatenate([column.values for column in columns]), offsets, weights)
 
@@ -88,6 +95,32 @@ def is_text(kind: pa.DataType) -> bool:
 
 def _is_number(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+
+
+def _innermost_type(kind: pa.DataType) -> pa.DataType:
+    """What a column of this type holds, under its lists and dictionaries. Of weighted pairs, the keys."""
+    while is_list(kind) or pa.types.is_dictionary(kind):
+        kind = kind.key_type if pa.types.is_map(kind) else kind.value_type
+    if pa.types.is_struct(kind):
+        return _innermost_type(next(field.type for field in kind if field.name in ("k", "key")))
+    return kind
+
+
+def idle_options(feature: Feature, kind: pa.DataType) -> str | None:
+    """A sentence on the options of a feature that do nothing to a column of this type, if there are any."""
+    if isinstance(feature, FixedLen):
+        return None
+    values = _innermost_type(kind)
+    if _is_number(values) and feature.hash_type:
+        return (
+            f"hash_type and hash_bucket have no effect on {values}, as only strings are hashed. The values come as "
+            "stored, and may lie beyond an embedding table: take them modulo its size, or store them as strings"
+        )
+    if _is_number(values) and feature.trans_int8:
+        return f"trans_int8 has no effect on {values}, as only strings are read as bytes"
+    if feature.hash_type and feature.trans_int8:
+        return "trans_int8 has no effect beside a hash_type: the strings come as hashes"
+    return None
 
 
 def unnest(lists: pa.Array) -> tuple[Array, pa.Array]:
@@ -108,12 +141,14 @@ def convert(array: pa.Array, feature: Feature, floats: type[np.floating]) -> Col
         offsets.append(level)
     if isinstance(feature, FixedLen):
         return _fixed(items, offsets, feature.default, floats)
+    if not offsets and _is_number(items.type):
+        _refuse_nulls(items, "value", "fixedlen_feature gives nulls a default")
     try:
         weights = None
         if pa.types.is_struct(items.type) and offsets:
-            items, weighting = _split_pairs(items)
-            weights = _numbers(weighting, floats, "weight")
-        leaf = _leaf(items, feature, floats)
+            items, stored_weights = _split_pairs(items)
+            weights = _numbers(stored_weights, floats, "weight")
+        leaf = _innermost(items, feature, floats)
         if weights is not None and (isinstance(leaf, Lists) or leaf.dtype == object):
             raise BadEntry(0, "weighted strings must be hashed while they are read; give a hash_type")
     except BadEntry as fault:
@@ -131,13 +166,15 @@ def _buffer(array: pa.Array, index: int, dtype: Any, items: int) -> Array:
 def _offsets(array: pa.Array) -> Array:
     is_large = pa.types.is_large_list(array.type) or array.type in (pa.large_string(), pa.large_binary())
     width = np.int64 if is_large else np.int32
-    return _buffer(array, 1, width, len(array) + 1) if len(array) else np.zeros(1, width)  # Arrow may omit that zero
+    if not len(array):
+        return np.zeros(1, width)  # Arrow may omit this one offset
+    return _buffer(array, 1, width, len(array) + 1)
 
 
-def _refuse_nulls(array: pa.Array, what: str) -> None:
+def _refuse_nulls(array: pa.Array, what: str, remedy: str = "fill it or leave it out when writing the table") -> None:
     if array.null_count:
         first = pc.index(array.is_null(), True).as_py()
-        raise BadEntry(first, f"a {what} is null; fill it or leave it out when writing the table")
+        raise BadEntry(first, f"a {what} is null; {remedy}")
 
 
 def _numbers(array: pa.Array, floats: type[np.floating], what: str = "value") -> Array:
@@ -167,63 +204,98 @@ def _split_pairs(pairs: pa.StructArray) -> tuple[pa.Array, pa.Array]:
     raise BadEntry(0, f"a struct must have just the fields k (ids) and v (weights), not {', '.join(fields)}")
 
 
-def _leaf(items: pa.Array, feature: VarLen, floats: type[np.floating]) -> Column:
+def _innermost(items: pa.Array, feature: VarLen, floats: type[np.floating]) -> Column:
+    """What the innermost lists hold. A null string that is hashed or read as bytes counts as the empty string."""
+    wants_text = bool(feature.hash_type or feature.trans_int8)
     if pa.types.is_dictionary(items.type):
-        _refuse_nulls(items, "string")
-        indices = items.indices.to_numpy()
-        if len(indices) and not 0 <= indices.min() <= indices.max() < len(items.dictionary):
-            first = np.argmax((indices < 0) | (indices >= len(items.dictionary)))
-            raise BadEntry(int(first), "damaged: a string is not in its dictionary; write or copy the file again")
-        if feature.hash_type and is_text(items.type.value_type) and not items.dictionary.null_count:
-            return hash_bytes(*_text(items.dictionary), feature.hash_type, feature.hash_bucket).take(indices)
+        _check_indices(items)
+        if feature.hash_type and is_text(items.type.value_type):
+            return _hash_dictionary(items, feature.hash_type, feature.hash_bucket)
         items = items.dictionary_decode()
     if pa.types.is_string_view(items.type):
         items = items.cast(pa.large_string())
+    if pa.types.is_null(items.type) and wants_text:  # as pandas writes strings that are all missing
+        items = items.cast(pa.string())
     if not is_text(items.type):
         return _numbers(items, floats)
-    _refuse_nulls(items, "string")
-    if feature.hash_type:
-        return hash_bytes(*_text(items), feature.hash_type, feature.hash_bucket)
-    if not feature.trans_int8:
+    if not wants_text:
+        _refuse_nulls(items, "string", "with hash_type or trans_int8 it is read as the empty string")
         return items.to_numpy(zero_copy_only=False)
-    text, ends = _text(items)
-    return Lists(np.require(text[ends[0] : ends[-1]].view(np.int8), requirements="W"), [ends - ends[0]])
+    text, offsets = _text(items)
+    if feature.hash_type:
+        return hash_bytes(text, offsets, feature.hash_type, feature.hash_bucket)
+    own_bytes = text[offsets[0] : offsets[-1]].view(np.int8)
+    return Lists(np.require(own_bytes, requirements="W"), [offsets - offsets[0]])
+
+
+def _check_indices(strings: pa.DictionaryArray) -> None:
+    """pyarrow does not check a Parquet file's indices, and a damaged one would read outside the dictionary."""
+    size = len(strings.dictionary)
+    indices = strings.indices.drop_null().to_numpy() if strings.indices.null_count else strings.indices.to_numpy()
+    if len(indices) and not 0 <= indices.min() <= indices.max() < size:
+        with_nan = strings.indices.to_numpy(zero_copy_only=False)
+        first = np.argmax((with_nan < 0) | (with_nan >= size))
+        raise BadEntry(int(first), "damaged: a string is not in its dictionary; write or copy the file again")
+
+
+def _hash_dictionary(strings: pa.DictionaryArray, hash_type: str, hash_bucket: int) -> Array:
+    """Each distinct string is hashed once."""
+    text, offsets = _text(strings.dictionary)
+    indices = strings.indices
+    if indices.null_count:
+        offsets = np.append(offsets, offsets[-1])  # one more entry, the empty string
+        indices = indices.cast(pa.int64()).fill_null(len(strings.dictionary))
+    return hash_bytes(text, offsets, hash_type, hash_bucket).take(indices.to_numpy())
 
 
 def _text(strings: pa.Array) -> tuple[Bytes, Array]:
+    """The bytes and offsets of strings, in which a null is empty."""
+    if strings.null_count:
+        strings = strings.fill_null("")  # Arrow lets a null keep any bytes
     return np.frombuffer(strings.buffers()[2] or b"", np.uint8), _offsets(strings)
 
 
 def _fixed(items: pa.Array, offsets: list[Array], default: tuple[float, ...], floats: type[np.floating]) -> Array:
+    """An array of one row for each entry, as wide as the default."""
     if len(offsets) > 1 or not _is_number(items.type):
         kind = "lists of " * len(offsets) + str(items.type)
         raise BadEntry(0, f"a fixed-length feature takes numbers or lists of them, not {kind}; use varlen_feature")
     values = _unchecked_numbers(items, floats)
     filler = _filler(default, values.dtype)
-    if not offsets:
-        if len(default) != 1:
-            raise BadEntry(0, f"it holds single numbers where the default has {len(default)}")
-        if items.null_count and values.dtype != bool:
-            bits = f"i{values.itemsize}"
-            _fill_nulls(values.view(bits), np.frombuffer(items.buffers()[0], np.uint8), items.offset, filler.view(bits))
-        elif items.null_count:
-            values = items.fill_null(bool(default[0])).to_numpy(zero_copy_only=False)
-        return values.reshape(-1, 1)
+    if offsets:
+        return _fixed_from_lists(items, values, offsets[0], filler)
+    return _fixed_from_numbers(items, values, filler)
+
+
+def _fixed_from_numbers(items: pa.Array, values: Array, filler: Array) -> Array:
+    if len(filler) != 1:
+        raise BadEntry(0, f"it holds single numbers where the default has {len(filler)}")
+    if items.null_count and values.dtype == bool:
+        values = items.fill_null(bool(filler[0])).to_numpy(zero_copy_only=False)
+    elif items.null_count:
+        bits = f"i{values.itemsize}"  # as integers, so that one kernel serves every type of a width
+        validity = np.frombuffer(items.buffers()[0], np.uint8)
+        _fill_nulls(values.view(bits), validity, items.offset, filler.view(bits))
+    return values.reshape(-1, 1)
+
+
+def _fixed_from_lists(items: pa.Array, values: Array, offsets: Array, filler: Array) -> Array:
     try:
         _refuse_nulls(items, "value")
     except BadEntry as fault:
-        raise fault.within(offsets) from None
-    sizes = np.diff(offsets[0])
-    present = sizes == len(default)
-    if present.all():
-        return values.reshape(-1, len(default))
-    if (wrong := np.flatnonzero(~present & (sizes > 0))).size:
-        cause = (
-            f"it has {sizes[wrong[0]]} values where the default has {len(default)}; use varlen_feature if that varies"
-        )
-        raise BadEntry(int(wrong[0]), cause)
+        raise fault.within([offsets]) from None
+    width = len(filler)
+    sizes = np.diff(offsets)
+    is_full = sizes == width
+    if is_full.all():
+        return values.reshape(-1, width)
+    wrong = np.flatnonzero(~is_full & (sizes > 0))
+    if wrong.size:
+        row = int(wrong[0])
+        cause = f"it has {sizes[row]} values where the default has {width}; use varlen_feature if that varies"
+        raise BadEntry(row, cause)
     rows = np.tile(filler, (len(sizes), 1))
-    rows[present] = values.reshape(-1, len(default))
+    rows[is_full] = values.reshape(-1, width)
     return rows
 
 
@@ -237,15 +309,22 @@ def _filler(default: tuple[float, ...], dtype: np.dtype[Any]) -> Array:
 
 
 @kernel
-def _fill_nulls(values: Array, valid: Bytes, first_bit: int, filler: Array) -> None:
-    """Visits only the nulls, 56 to a load. Arrow's `fill_null` would take about as long as the decoding."""
-    default, done = get(filler, 0), 0
+def _fill_nulls(values: Array, validity: Bytes, first_bit: int, filler: Array) -> None:
+    """Visits only the nulls. Arrow's `fill_null` would take about as long as the decoding.
+
+    A load of 64 bits serves 56 values, since the first of them may lie up to 7 bits into its byte.
+    """
+    default = get(filler, 0)
+    done = 0
     while done + 64 <= len(values):
-        nulls = ~get_word(valid, first_bit + done >> 3) >> (first_bit & 7) & (1 << 56) - 1
+        word = get_word(validity, (first_bit + done) >> 3)
+        nulls = (~word >> (first_bit & 7)) & ((1 << 56) - 1)
         while nulls:
             put(values, done + trailing_zeros(nulls), default)
-            nulls &= nulls - 1
+            nulls &= nulls - 1  # clears the lowest bit
         done += 56
     for i in range(done, len(values)):
-        if not get(valid, first_bit + i >> 3) >> (first_bit + i & 7) & 1:
+        bit = first_bit + i
+        is_valid = (get(validity, bit >> 3) >> (bit & 7)) & 1
+        if not is_valid:
             put(values, i, default)

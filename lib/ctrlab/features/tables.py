@@ -16,6 +16,8 @@ from ctrlab.errors import DataError
 
 Columns = Sequence[str]
 Rows = tuple[int, pa.RecordBatch]  # with the number of the first
+UNREADABLE_TYPE = b"ctrlab.unreadable_type"  # a key of a field's metadata
+_SEARCH_ROWS = 256  # how closely damage is placed
 
 
 class Table(Protocol):
@@ -32,6 +34,8 @@ class Table(Protocol):
 
 
 class Slice(NamedTuple):
+    """The rows from `start` up to `stop`, which lie in one segment."""
+
     table: Table
     segment: int
     segment_start: int
@@ -43,19 +47,28 @@ def fault(table: str, column: str, row: int, cause: str) -> DataError:
     return DataError(f"{table}, column {column!r}, row {row}: {cause}")
 
 
+def unreadable_field(name: str, source_type: str) -> pa.Field:
+    """Stands in a schema for a column that Arrow has no type for. It is an error only if a feature asks for it."""
+    return pa.field(name, pa.null(), metadata={UNREADABLE_TYPE: source_type})
+
+
 def share(tables: Sequence[Table], worker: int, workers: int) -> list[Slice]:
     """One of as many equal, consecutive runs of rows as there are workers, whatever the files and their segments."""
     total = sum(sum(table.segments) for table in tables)
-    first, end = total * worker // workers, total * (worker + 1) // workers
+    # Both count from the start of the table at hand.
+    first = total * worker // workers
+    end = total * (worker + 1) // workers
     slices = []
     for table in tables:
         row = 0
         for segment, rows in enumerate(table.segments):
-            start, stop = max(first, row), min(end, row + rows)
+            start = max(first, row)
+            stop = min(end, row + rows)
             if start < stop:
                 slices.append(Slice(table, segment, row, start, stop))
             row += rows
-        first, end = first - row, end - row
+        first -= row
+        end -= row
     return slices
 
 
@@ -67,7 +80,8 @@ class SliceReader:
 
     def __init__(self, part: Slice, columns: Columns, threaded: bool) -> None:
         rows = part.table.piece_rows(part.segment, columns)
-        self.part, self.pieces = part, -(-(part.stop - part.start) // rows)
+        self.part = part
+        self.pieces = len(range(part.start, part.stop, rows))
         # Slices of one piece keep every reading thread busy. In a longer one, only its columns can go side by side.
         self._batches = _checked_rows(part, columns, rows, threaded and self.pieces > 1)
         self._lock = threading.Lock()
@@ -81,15 +95,27 @@ class SliceReader:
                 if self._error is not None:
                     raise self._error
                 try:
-                    is_last = self._next == self.pieces - 1
-                    self._ready[self._next] = list(islice(self._batches, None if is_last else 1))
-                    self._next += 1
+                    self._decode_next()
                 except Exception as error:
                     self._error = error
             return self._ready.pop(piece)
 
+    def _decode_next(self) -> None:
+        # The last piece takes all that is left: a slice that starts inside a batch can span one batch more.
+        is_last = self._next == self.pieces - 1
+        self._ready[self._next] = list(self._batches if is_last else islice(self._batches, 1))
+        self._next += 1
+
+
+def read_in_order(part: Slice, columns: Columns, threaded: bool) -> Iterator[Rows]:
+    """A whole slice, for a single thread."""
+    reader = SliceReader(part, columns, threaded)
+    for piece in range(reader.pieces):
+        yield from reader.take(piece)
+
 
 def _checked_rows(part: Slice, columns: Columns, rows: int, threaded: bool) -> Iterator[Rows]:
+    """Exactly the slice's rows, or an error that places the damage."""
     reached = part.start
     try:
         for first, batch in part.table.read(part, columns, rows, threaded):
@@ -111,6 +137,6 @@ def _find_damage(part: Slice, columns: Columns) -> tuple[str, int]:
     reached = dict.fromkeys(columns, part.segment_start)
     for column in columns:
         with suppress(pa.ArrowException, OSError):
-            for first, batch in part.table.read(part, [column], 256, threaded=False):
+            for first, batch in part.table.read(part, [column], _SEARCH_ROWS, threaded=False):
                 reached[column] = first + len(batch)
     return min(reached.items(), key=lambda found: found[1])

@@ -15,13 +15,17 @@ Batch = list[dict[str, Any]]
 def send(block: Block, dtype: torch.dtype, placement: Placement) -> Batch:
     is_half = dtype.itemsize == 2  # other floats were cast while reading; NumPy has no bfloat16
 
-    def placed(array: Array) -> torch.Tensor:
+    def cast_and_send(array: Array) -> torch.Tensor:
         values = torch.from_numpy(array)
-        return placement.send(values.to(dtype) if is_half and values.is_floating_point() else values)
+        if is_half and values.is_floating_point():
+            values = values.to(dtype)
+        return placement.send(values)
 
-    tensor = placed if is_half or placement.device != "cpu" else torch.from_numpy
+    # The usual case is spared a Python call for each tensor, which small batches would notice.
+    tensor = cast_and_send if is_half or placement.device != "cpu" else torch.from_numpy
 
     def feature(column: Column) -> Any:
+        """Strings that are neither hashed nor bytes stay in NumPy, in a list with their offsets."""
         if not isinstance(column, Lists):
             return [column] if column.dtype.hasobject else tensor(column)
         if column.values.dtype.hasobject:
@@ -48,6 +52,7 @@ def _as_sparse(group: dict[str, Any]) -> dict[str, Any]:
     for name, feature in group.items():
         if isinstance(feature, RaggedTensor):
             sparse[name] = feature.to_sparse()
-            if (weight := feature.weight()) is not None:
+            weight = feature.weight()
+            if weight is not None:
                 sparse[f"{name}_weight"] = RaggedTensor(weight, feature.offsets()).to_sparse()
     return sparse
