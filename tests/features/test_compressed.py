@@ -123,3 +123,18 @@ def test_a_column_that_its_key_does_not_determine_is_refused(tmp_path):
     with pytest.raises(UsageError, match="flat table itself"):
         write_compressed(source, source, SHARED)
     assert list(tmp_path.iterdir()) == [source]
+
+
+def test_paths_are_taken_as_users_type_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    write(log([(1, 0), (2, 0)]), tmp_path / "home/flat.parquet")
+    written = write_compressed("~/flat.parquet", "~/new/c.parquet", SHARED, 1e3)
+    assert written == tmp_path / "home/new/c.parquet" and pq.read_table(written)["row_0"].to_pylist() == [[0, 1]]
+    with pytest.raises(UsageError, match="is a URL"):
+        write_compressed("~/flat.parquet", "s3://bucket/c.parquet", SHARED)
+    with pytest.raises(UsageError, match="is a folder"):
+        write_compressed("~/flat.parquet", "~", SHARED)
+    with pytest.raises(DataError, match="one Parquet file"):
+        write_compressed("~", "c.parquet", SHARED)
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]

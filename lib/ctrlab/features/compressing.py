@@ -1,7 +1,6 @@
 """Writing the table that `is_compressed=True` reads, in which samples that share a record store it once."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,19 +8,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ctrlab.errors import UsageError
+from ctrlab.errors import DataError, UsageError
 from ctrlab.features.blocks import INDICATOR
 from ctrlab.features.columns import Array
 from ctrlab.features.files import ParquetTable
-from ctrlab.features.tables import SliceReader, fault, share
+from ctrlab.features.tables import fault, read_in_order, share
 from ctrlab.util.checks import whole_number
+from ctrlab.util.files import PathLike, local_path, replacing
 
 ROW_GROUP_SAMPLES = 65_536
 
 
 def write_compressed(
-    flat: pa.Table | str | os.PathLike[str],
-    path: str | os.PathLike[str],
+    flat: pa.Table | PathLike,
+    path: PathLike,
     shared: Mapping[str, Sequence[str]],
     samples_per_row: int = 256,
 ) -> Path:
@@ -31,8 +31,55 @@ def write_compressed(
     and its columns become a group, numbered from 1. A record is stored once in each stored row that uses it.
     """
     samples_per_row = whole_number("samples_per_row", samples_per_row, 1)
-    name, schema, batches = _open(flat, max(ROW_GROUP_SAMPLES, samples_per_row))
-    groups = [list(dict.fromkeys([key, *([rest] if isinstance(rest, str) else rest)])) for key, rest in shared.items()]
+    path = local_path(path)
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder: name a file in it, such as {path / 'shared.parquet'}")
+    if isinstance(flat, pa.Table):
+        name = "the flat table"
+        schema = flat.schema
+        batches = _batches_of_table(flat, max(ROW_GROUP_SAMPLES, samples_per_row))
+    else:
+        table = _open_flat_file(local_path(flat), path)
+        name = table.name
+        schema = table.schema
+        batches = _batches_of_file(table)
+    groups = _shared_groups(shared, schema, name)
+
+    empty = _compress(pa.RecordBatch.from_pylist([], schema), groups, samples_per_row, name, 0)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as draft, pq.ParquetWriter(draft, empty.schema, write_page_checksum=True) as writer:
+        first_row = 0
+        for batch in batches:
+            writer.write_batch(_compress(batch, groups, samples_per_row, name, first_row))
+            first_row += len(batch)
+    return path
+
+
+def _open_flat_file(source: Path, target: Path) -> ParquetTable:
+    if not source.is_file():
+        raise DataError(f"{source}: no such file. The flat table is one Parquet file, or an Arrow table.")
+    if target.exists() and target.samefile(source):
+        raise UsageError(f"{target} is the flat table itself: write to another file")
+    return ParquetTable(source)
+
+
+def _batches_of_table(table: pa.Table, rows: int) -> Iterator[pa.RecordBatch]:
+    for start in range(0, len(table), rows):
+        yield from table.slice(start, rows).combine_chunks().to_batches()
+
+
+def _batches_of_file(table: ParquetTable) -> Iterator[pa.RecordBatch]:
+    for part in share([table], worker=0, workers=1):
+        for _, batch in read_in_order(part, table.schema.names, threaded=True):
+            yield batch.cast(table.schema)  # repetitive strings are read as dictionaries
+
+
+def _shared_groups(shared: Mapping[str, Sequence[str]], schema: pa.Schema, name: str) -> list[list[str]]:
+    """The columns of each group, with its key first."""
+    groups = []
+    for key, determined in shared.items():
+        columns = [determined] if isinstance(determined, str) else determined
+        groups.append(list(dict.fromkeys([key, *columns])))
     listed = [column for group in groups for column in group]
     for column in listed:
         if column not in schema.names:
@@ -42,53 +89,33 @@ def write_compressed(
     for key in shared:
         if pa.types.is_nested(schema.field(key).type):
             raise fault(name, key, 0, f"a key is one number or string a row, not {schema.field(key).type}")
-    path = Path(path)
-    if path.exists() and not isinstance(flat, pa.Table) and path.samefile(flat):
-        raise UsageError(f"{path} is the flat table itself: write to another file")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        empty = _compress(pa.RecordBatch.from_pylist([], schema), groups, samples_per_row, name, 0)
-        with pq.ParquetWriter(draft, empty.schema, write_page_checksum=True) as writer:
-            first_row = 0
-            for batch in batches:
-                writer.write_batch(_compress(batch, groups, samples_per_row, name, first_row))
-                first_row += len(batch)
-        return draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _open(flat: pa.Table | str | os.PathLike[str], rows: int) -> tuple[str, pa.Schema, Iterable[pa.RecordBatch]]:
-    if isinstance(flat, pa.Table):
-        pieces = (flat.slice(start, rows).combine_chunks() for start in range(0, len(flat), rows))
-        return "the flat table", flat.schema, (batch for piece in pieces for batch in piece.to_batches())
-    table = ParquetTable(Path(flat))
-    readers = (SliceReader(part, table.schema.names, threaded=True) for part in share([table], 0, 1))
-    taken = (reader.take(number) for reader in readers for number in range(reader.pieces))
-    return table.name, table.schema, (batch.cast(table.schema) for piece in taken for _, batch in piece)
+    return groups
 
 
 def _compress(
     flat: pa.RecordBatch, groups: list[list[str]], samples_per_row: int, name: str, first_row: int
 ) -> pa.RecordBatch:
-    samples = np.append(np.arange(0, len(flat), samples_per_row), len(flat))
+    """A record is stored as the values of its source: the first sample of the stored row that has its key."""
+    sample_offsets = np.append(np.arange(0, len(flat), samples_per_row), len(flat))
     stored_row = np.arange(len(flat)) // samples_per_row
     unshared = [column for column in flat.schema.names if not any(column in group for group in groups)]
-    columns = {f"{column}_0": _lists(samples, flat[column]) for column in unshared}
+    columns = {f"{column}_0": _lists(sample_offsets, flat[column]) for column in unshared}
     for number, group in enumerate(groups, 1):
-        keys = pc.dictionary_encode(flat[group[0]], null_encoding="encode").indices.fill_null(-1).to_numpy()
-        _, firsts, inverse = np.unique((stored_row << 32) + keys, return_index=True, return_inverse=True)
-        origin = firsts[inverse]  # for each sample, the first of its stored row that has its key
-        firsts.sort()
-        records = np.searchsorted(firsts, samples)
+        key = group[0]
+        key_numbers = pc.dictionary_encode(flat[key], null_encoding="encode").indices.fill_null(-1).to_numpy()
+        row_and_key = (stored_row << 32) + key_numbers
+        _, sources, inverse = np.unique(row_and_key, return_index=True, return_inverse=True)
+        source_of_sample = sources[inverse]
+        sources.sort()
+        record_offsets = np.searchsorted(sources, sample_offsets)
         for column in group:
-            if (row := _first_difference(flat[column], flat[column].take(origin))) is not None:
-                cause = f"it differs from row {first_row + origin[row]}, which has the same {group[0]!r}"
+            row = _first_difference(flat[column], flat[column].take(source_of_sample))
+            if row is not None:
+                cause = f"it differs from row {first_row + source_of_sample[row]}, which has the same {key!r}"
                 raise fault(name, column, first_row + row, f"{cause}; share only what the key determines")
-            columns[f"{column}_{number}"] = _lists(records, flat[column].take(firsts))
-        indicator = np.searchsorted(firsts, origin) - records[stored_row]
-        columns[f"{INDICATOR}_{number}"] = _lists(samples, pa.array(indicator, pa.int64()))
+            columns[f"{column}_{number}"] = _lists(record_offsets, flat[column].take(sources))
+        indicator = np.searchsorted(sources, source_of_sample) - record_offsets[stored_row]
+        columns[f"{INDICATOR}_{number}"] = _lists(sample_offsets, pa.array(indicator, pa.int64()))
     return pa.record_batch(columns)
 
 
@@ -99,6 +126,7 @@ def _lists(offsets: Array, items: pa.Array) -> pa.ListArray:
 def _first_difference(ours: pa.Array, theirs: pa.Array) -> int | None:
     if ours.equals(theirs):
         return None
-    # By repr, under which NaN equals itself.
-    pairs = enumerate(zip(ours.to_pylist(), theirs.to_pylist(), strict=True))
-    return next((row for row, (one, other) in pairs if repr(one) != repr(other)), None)
+    for row, (one, other) in enumerate(zip(ours.to_pylist(), theirs.to_pylist(), strict=True)):
+        if repr(one) != repr(other):  # under which NaN equals itself
+            return row
+    return None
