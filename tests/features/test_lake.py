@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import threading
+import warnings
 from datetime import datetime, timedelta, timezone
 from itertools import islice
 
@@ -89,6 +90,7 @@ with open(lake / "ts=12/a.parquet", "wb", buffering=0) as half:
 """
 
 
+@pytest.mark.slow
 def test_following_a_writer_in_another_process(lake, tmp_path):
     staged = [write(numbered(start, start + 5), tmp_path / f"{start}.parquet") for start in (200, 300, 400)]
     (lake / "ts=11/.draft.parquet").write_bytes(b"PAR1")
@@ -113,3 +115,64 @@ def test_a_file_that_stays_half_written_is_reported(lake):
     with pytest.warns(DataWarning, match="left unread") as caught:
         assert len(flat(stream(lake, idle_seconds=0.1))) == 30
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("settings", [{"end": 99}, {"idle_seconds": 0}])
+def test_a_file_is_read_once_however_many_links_lead_to_it(lake, tmp_path, settings):
+    write(numbered(120, 125), tmp_path / "elsewhere/part.parquet")
+    links = {
+        "latest": "ts=11",
+        "ts=7": "ts=9",
+        "ts=8/again.parquet": "part.parquet",
+        "ts=8/up": "..",
+        "ts=9/out": "../..",
+    }
+    for name, target in (links | {"ts=12": "../elsewhere", "ts=13": "../elsewhere"}).items():
+        (lake / name).symlink_to(target)
+    write(numbered(80, 90), lake / "ts=8/_temporary/0/part.parquet")
+    assert flat(stream(lake, **settings)) == list(range(80, 125))
+    assert flat(stream(lake, 7, 8)) == list(range(90, 100))  # the link is its only name in this range
+
+
+def test_what_a_lake_leaves_unread_is_named(lake):
+    hive = write(numbered(0, 3), lake / "ts=9/000000_0")
+    (lake / "ts=20").symlink_to("unmounted")
+    (lake / "ts=8/README").write_text("notes")
+    with pytest.warns(DataWarning, match="000000_0 is left unread.*Rename"):
+        stream(lake, 9, 10)
+    with pytest.warns(DataWarning, match="ts=20 is left unread: it is a link to unmounted"):
+        stream(lake, 10, 30)
+    hive.rename(hive.with_suffix(".parquet"))
+    with warnings.catch_warnings(action="error"):
+        assert flat(stream(lake, 8, 10)) == [*range(80, 90), 0, 1, 2, *range(90, 100)]
+
+
+def test_a_folder_that_cannot_be_listed_is_an_error(lake, monkeypatch):
+    scandir = os.scandir
+
+    def forbidding(folder):  # permissions do not bind root
+        if str(folder).endswith("ts=9"):
+            raise PermissionError(13, "Permission denied")
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", forbidding)
+    with pytest.raises(DataError, match=r"ts=9 cannot be listed \(Permission denied"):
+        list(stream(lake, 8, 12))
+
+
+def test_ranges_that_overlap_are_named(lake):
+    with warnings.catch_warnings(action="error"):
+        dataset = stream(lake, 9, 10)
+        dataset.add_path(lake, 10, 11)
+        dataset.add_path(lake, None, 9)
+    with pytest.warns(DataWarning, match="read twice"):
+        dataset.add_path(lake, 10, 12)
+    assert len(flat(dataset)) == 50
+
+
+def test_a_lake_is_a_local_folder_and_only_a_live_one_waits(lake, monkeypatch):
+    with pytest.raises(UsageError, match="is a URL"):
+        stream("s3://bucket/lake")
+    monkeypatch.setenv("HOME", str(lake.parent))
+    with pytest.warns(DataWarning, match="idle_seconds has no effect"):
+        assert flat(stream("~/lake", 9e0, 1e1, idle_seconds=60)) == list(range(90, 100))

@@ -1,15 +1,13 @@
 """A lake: Parquet files in folders named by time, read over `[begin, end)` or followed as they appear.
 
 Files never change once they are whole. Each is a run of its own, shared among all workers and remembered by name, so a
-late file that sorts among those already read is still read, once.
+late file that sorts among those already read is still read, once. Saved states hold those names.
 """
 
 import hashlib
-import os
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,17 +15,19 @@ from ctrlab.errors import DataError, DataWarning, UsageError
 from ctrlab.features.dataset import FeatureDataset
 from ctrlab.features.files import ParquetTable
 from ctrlab.features.packing import Run
-from ctrlab.util.checks import whole_number
+from ctrlab.features.partitions import Time, TimeRange, parse_bound
+from ctrlab.util.files import PathLike, local_path
 
-Time = int | str | date
 STALLED_SECONDS = 60  # a file that stays unreadable and unchanged for this long is reported
 _TICK_SECONDS = 0.05  # the longest that waiting for files delays an interrupt
 
 
-class _Range(NamedTuple):
-    folder: Path
-    begin: Any  # integers, or with a time_format datetimes
-    end: Any
+class _Listed(NamedTuple):
+    path: Path
+    is_live: bool  # its range has no end, so it may still be being written
+
+
+_Listing = dict[str, _Listed]  # by the name of the file's run
 
 
 class LakeStreamDataset(FeatureDataset):
@@ -48,119 +48,116 @@ class LakeStreamDataset(FeatureDataset):
         for name, seconds in (("poll_seconds", poll_seconds), ("idle_seconds", idle_seconds or 0)):
             if not isinstance(seconds, int | float) or not seconds >= 0:
                 raise UsageError(f"{name} must be 0 or more, not {seconds!r}")
-        self.time_format, self.poll_seconds, self.idle_seconds = time_format, poll_seconds, idle_seconds
-        self._ranges: list[_Range] = []
+        self.time_format = time_format
+        self.poll_seconds = poll_seconds
+        self.idle_seconds = idle_seconds
+        self._ranges: list[TimeRange] = []
 
-    def add_path(self, path: str | os.PathLike[str], begin: Time | None = None, end: Time | None = None) -> None:
+    def add_path(self, path: PathLike, begin: Time | None = None, end: Time | None = None) -> None:
         """Without `begin`, from the first partition. Without `end`, live."""
-        added = _Range(Path(path).expanduser().absolute(), self._bound("begin", begin), self._bound("end", end))
-        if not added.folder.is_dir():
+        first = parse_bound("begin", begin, self.time_format)
+        stop = parse_bound("end", end, self.time_format)
+        lake = local_path(path).absolute()
+        if not lake.is_dir():
             raise DataError(f"{path}: no such folder")
         if end is None and self.equal_steps:
             raise UsageError("equal_steps counts the rows first, which a live lake does not allow: give an end")
-        if begin is not None and end is not None and added.begin >= added.end:
+        if begin is not None and end is not None and first >= stop:
             raise UsageError(f"begin must come before end, and {begin} does not come before {end}")
+        added = TimeRange(lake, self.time_format, first, stop)
+        if any(added.overlaps(earlier) for earlier in self._ranges):
+            _warn(f"{path}: this range overlaps one added before, so the files in both are read twice")
+        added.warn_of_unread()
         self._ranges.append(added)
 
-    def _bound(self, name: str, value: Time | None) -> int | datetime | None:
-        if value is None:
-            return None
-        if self.time_format is None:
-            return whole_number(f"without a time_format, {name}", value)
-        try:
-            if not isinstance(value, int):
-                return _in_utc(datetime.fromisoformat(str(value)))
-        except ValueError:
-            pass
-        raise UsageError(
-            f"with a time_format, {name} must be a datetime or text like '2024-05-01T13:00', not {value!r}"
-        )
-
-    def _time_of(self, file: Path, lake: Path) -> int | datetime:
-        folders = file.relative_to(lake).parts[:-1]
-        try:
-            if self.time_format is None:
-                return int("".join(folders[:1]).rpartition("=")[2])
-            return _in_utc(datetime.strptime("/".join(folders[: self.time_format.count("/") + 1]), self.time_format))
-        except ValueError:
-            wanted = self.time_format or "123 or ts=123"
-            raise DataError(f"{file}: it is not in a folder named like {wanted}; move it, or set time_format") from None
-
-    def _list(self, live_only: bool = False) -> dict[str, Path]:
-        """Files by the name of their run, in order of time."""
-        if not self._ranges:
-            raise UsageError("the dataset has nothing to read: call add_path first")
-        found = []
-        for number, (lake, begin, end) in enumerate(self._ranges):
-            if live_only and end is not None:
-                continue
-            times = {file: self._time_of(file, lake) for file in _published(lake)}
-            inside = [f for f, at in times.items() if (begin is None or begin <= at) and (end is None or at < end)]
-            if end is not None and not inside:
-                held = (
-                    f"its partitions run from {min(times.values())} to {max(times.values())}"
-                    if times
-                    else "it is empty"
-                )
-                raise DataError(f"{lake}: no Parquet file lies from {begin} to {end}; {held}")
-            found += [(times[file], f"{number}/{file.relative_to(lake).as_posix()}", file) for file in inside]
-        return {name: file for _, name, file in sorted(found)}
-
     def _present(self) -> Sequence[Run]:
-        return [Run(name, [ParquetTable(file)]) for name, file in self._list().items()]
+        listing = self._list()
+        return [Run(name, [ParquetTable(file.path)]) for name, file in listing.items()]
 
     def _identity(self) -> object:
         # The end is left out so that a job can go on to later partitions, unless steps were agreed on for these.
-        beginnings = [(lake.name, begin) for lake, begin, _ in self._ranges]
+        beginnings = [(added.lake.name, added.begin) for added in self._ranges]
         return beginnings, super()._identity() if self.equal_steps else None
 
     def _rounds(self, begun: Sequence[str], shuffle: tuple[int, int] | None) -> Iterator[Sequence[Run]]:
-        live = {str(number) for number, added in enumerate(self._ranges) if added.end is None}
-        taken, reported, listing = set(begun[:-1]), set(), self._list()
+        """A round for each listing. Empty ones fill the wait between two, so that the pass can be ended there."""
+        listing = self._list()
+        is_live = any(added.is_live for added in self._ranges)
+        if self.idle_seconds and not is_live:
+            _warn("idle_seconds has no effect, as every range has an end: leave out the end to wait for new files")
+        taken = set(begun[:-1])
+        reported: set[Path] = set()
         last_found = time.monotonic()
         while True:
-            names = [name for name in listing if name not in taken]
-            if shuffle:
-                names.sort(key=lambda name: hashlib.sha256(repr((shuffle, name)).encode()).digest())
-            names.sort(key=lambda name: name not in begun[-1:])
-            runs, unfinished = [], {}
-            for name in names:
-                try:
-                    runs.append(Run(name, [ParquetTable(listing[name])]))
-                    taken.add(name)
-                except DataError as error:
-                    if name.partition("/")[0] not in live:
-                        raise
-                    unfinished[listing[name]] = error
+            names = _reading_order([name for name in listing if name not in taken], begun, shuffle)
+            runs, unfinished = _open_whole_files(listing, names)
+            taken.update(run.name for run in runs)
             yield runs
-            last_found = time.monotonic() if runs else last_found
-            idle = not runs and self.idle_seconds is not None and time.monotonic() - last_found >= self.idle_seconds
+
+            if runs:
+                last_found = time.monotonic()
+            is_idle = not runs and self.idle_seconds is not None and time.monotonic() - last_found >= self.idle_seconds
             for file, cause in unfinished.items():
-                if file not in reported and (idle or _is_stalled(file)):
+                if file not in reported and (is_idle or _is_stalled(file)):
                     reported.add(file)
-                    warnings.warn(f"{cause}. It is left unread until it is whole.", DataWarning, stacklevel=1)
-            if idle or not live:
+                    _warn(f"{cause}. It is left unread until it is whole.")
+            if is_idle or not is_live:
                 return
-            next_poll = time.monotonic() + (0 if runs else self.poll_seconds)
-            while (wait := next_poll - time.monotonic()) > 0:
-                time.sleep(min(wait, _TICK_SECONDS))
-                yield []
+            if not runs:
+                yield from _empty_rounds(self.poll_seconds)
             listing = self._list(live_only=True)
 
+    def _list(self, live_only: bool = False) -> _Listing:
+        """In order of time, then of name."""
+        if not self._ranges:
+            raise UsageError("the dataset has nothing to read: call add_path first")
+        found = []
+        for number, added in enumerate(self._ranges):
+            if live_only and not added.is_live:
+                continue
+            for moment, file in added.files():
+                name = f"{number}/{file.path.relative_to(added.lake).as_posix()}"
+                found.append((moment, name, _Listed(file.path, added.is_live)))
+        return {name: file for _, name, file in sorted(found)}
 
-def _published(lake: Path) -> Iterator[Path]:
-    """A name that begins with `.` or `_` is a writer's own business, and may be gone before it can be looked at."""
-    for parent, folders, names in os.walk(lake, followlinks=True):
-        folders[:] = [name for name in folders if name[0] not in "._"]
-        yield from (Path(parent, name) for name in names if name[0] not in "._" and name.endswith(".parquet"))
+
+def _reading_order(names: list[str], begun: Sequence[str], shuffle: tuple[int, int] | None) -> list[str]:
+    """The file that a loaded state was in the middle of comes first."""
+    if shuffle:  # by a hash of each name, so that a late file does not change the order of the others
+        names = sorted(names, key=lambda name: hashlib.sha256(repr((shuffle, name)).encode()).digest())
+    if begun and begun[-1] in names:
+        names = [begun[-1], *(name for name in names if name != begun[-1])]
+    return names
 
 
-def _in_utc(moment: datetime) -> datetime:
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+def _open_whole_files(listing: _Listing, names: list[str]) -> tuple[list[Run], dict[Path, DataError]]:
+    """Their runs, and why each of the others cannot be read yet."""
+    runs = []
+    unfinished = {}
+    for name in names:
+        file = listing[name]
+        try:
+            runs.append(Run(name, [ParquetTable(file.path)]))
+        except DataError as error:
+            if not file.is_live:
+                raise
+            unfinished[file.path] = error
+    return runs, unfinished
+
+
+def _empty_rounds(seconds: float) -> Iterator[list[Run]]:
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(left, _TICK_SECONDS))
+        yield []
 
 
 def _is_stalled(file: Path) -> bool:
     try:
         return time.time() - file.stat().st_mtime > STALLED_SECONDS
     except FileNotFoundError:
-        return False
+        return file.is_symlink()  # a broken link will not mend itself, and a removed file is no loss
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=1)
