@@ -1,5 +1,10 @@
-"""What a log's columns mean and how its text is written."""
+"""What a log's columns mean and how its text is written. Detection makes a `Layout`, and both parsers follow it.
 
+A column has one of four roles: the *label*, *dense* (a number), *sparse* (a token, which gets an id), or ignored.
+The fields of `Layout` feed the digests that stores keep, so their names and defaults must stay as they are.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 MAX_LINE = 1 << 24  # bytes
@@ -19,15 +24,18 @@ class Layout:
     quoted: bool = False  # whether a field that starts with " ends at the closing one
     spaced: bool = False  # whether spaces around a field are decoration
     start: int = 0  # bytes before the first row: a byte-order mark, a title, a header
-    lines_before: int = 0
+    lines_before: int = 0  # the lines in those bytes
 
     @classmethod
     def plain(cls, labelled: bool, dense: tuple[str, ...], sparse: tuple[str, ...], label: str = "label") -> "Layout":
         """Tab-separated and without a header: the label, the dense columns, the sparse ones."""
-        return cls((label,) * labelled + dense + sparse, label if labelled else None, dense, sparse)
+        if labelled:
+            return cls((label, *dense, *sparse), label, dense, sparse)
+        return cls((*dense, *sparse), None, dense, sparse)
 
     @property
     def numbers(self) -> tuple[str, ...]:
+        """The columns that are parsed as numbers: the label, then the dense ones."""
         return self.dense if self.label is None else (self.label, *self.dense)
 
     @property
@@ -52,10 +60,16 @@ class Layout:
         return [position_of[name] for name in names]
 
     def roles(self) -> str:
-        label = "no label" if self.label is None else f"label in field {self.columns.index(self.label) + 1}"
-        label += f" ({self.label})" if self.label not in (None, "label") else ""
-        groups = {"dense": self.dense, "sparse": self.sparse, "ignored": self.ignored}
-        return ", ".join([label, *(f"{len(names)} {role} ({few(names)})" for role, names in groups.items() if names)])
+        """In words, for messages."""
+        if self.label is None:
+            phrases = ["no label"]
+        else:
+            name = "" if self.label == "label" else f" ({self.label})"
+            phrases = [f"label in field {self.columns.index(self.label) + 1}{name}"]
+        for role, names in {"dense": self.dense, "sparse": self.sparse, "ignored": self.ignored}.items():
+            if names:
+                phrases.append(f"{len(names)} {role} ({few(names)})")
+        return ", ".join(phrases)
 
     def __str__(self) -> str:
         if not self.delimiter:
@@ -65,7 +79,8 @@ class Layout:
         return f"{name}-separated, {above}; {self.roles()}"
 
 
-def few(names: tuple[str, ...] | list[str], most: int = 3) -> str:
+def few(names: Sequence[str], most: int = 3) -> str:
+    """A list for a message. A long one is cut to its first names and its last: `C1 ... C26`."""
     shown = names if len(names) <= most else [*names[: most - 2], "...", names[-1]]
     return " ".join(name if name.isprintable() else repr(name) for name in shown)
 

@@ -1,0 +1,20 @@
+"""A log's files. Nothing here writes to them.
+
+`finding` lists the files that a user means. It asks `names` which are no part of a log, and `copies` and
+`table_formats` which would repeat rows. `opening` gives a file's bytes, and tells whether it has changed.
+"""
+
+from ctrlab.logs.files.finding import Logs, find_files, shell_order
+from ctrlab.logs.files.opening import check_unchanged, fingerprint, is_parquet, is_plain_text, open_log, reading
+
+__all__ = [
+    "Logs",
+    "check_unchanged",
+    "find_files",
+    "fingerprint",
+    "is_parquet",
+    "is_plain_text",
+    "open_log",
+    "reading",
+    "shell_order",
+]

@@ -1,0 +1,155 @@
+"""Files that hold the same rows: an archive beside what was unpacked from it, and plain copies.
+
+An archive is passed over for its *twin*, the unpacked file, which is quicker to read. Unpacking may have been
+interrupted, so the twin must begin as the archive does and be as long.
+"""
+
+import json
+import os
+import warnings
+import zipfile
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+from ctrlab.errors import DataError, DataWarning
+from ctrlab.logs.files.names import is_archive
+from ctrlab.logs.files.opening import cache_folder, fingerprint, log_in_zip, open_log, reading
+from ctrlab.logs.layout import few
+from ctrlab.util.files import digest, write_json
+from ctrlab.util.progress import progress
+
+_HEAD_BYTES = 1 << 16
+_READ_BYTES = 1 << 20
+_QUICK_TO_UNPACK = 1 << 22  # bytes of an archive
+
+
+def without_unpacked_archives(files: list[Path]) -> list[Path]:
+    archives = [file for file in files if is_archive(file)]
+    if not archives:
+        return files
+    # A file that may be a twin is listed under its name (`day_1.txt`) and under its stem (`day_1`).
+    candidates: dict[Path, list[Path]] = defaultdict(list)
+    for file in files:
+        if not is_archive(file):
+            candidates[file.absolute()].append(file)
+            candidates[file.absolute().with_suffix("")].append(file)
+    passed_over = set()
+    for archive in archives:
+        names = _unpacked_names(archive.absolute())
+        if any(_stands_for(archive, twin) for name in names for twin in candidates[name]):
+            passed_over.add(archive)
+        else:
+            candidates[names[0]].append(archive)  # `day_1.gz` can stand for `day_1.zst`
+    return [file for file in files if file not in passed_over]
+
+
+def _unpacked_names(archive: Path) -> list[Path]:
+    """Where the usual tools put an archive's log."""
+    stem = archive.with_suffix("")
+    if archive.suffix.lower() == ".zip":
+        with suppress(DataError), reading(archive), zipfile.ZipFile(archive) as opened:  # reading it will say why not
+            member = log_in_zip(opened).filename
+            return [stem, archive.parent / member, stem / member]
+    return [stem]
+
+
+def _stands_for(archive: Path, twin: Path) -> bool:
+    """Whether to read `twin` in place of `archive`. A twin that is cut short is an error."""
+    is_namesake = twin.absolute() == archive.absolute().with_suffix("")
+    try:
+        missing_bytes = _shortfall(archive, twin)
+    except DataError as error:
+        if not is_namesake or not twin.stat().st_size:
+            return False  # reading the archive will raise this again
+        _warn(f"{twin} is read, but may not be whole, as it cannot be checked against its archive: {error}")
+        return True
+    if missing_bytes == 0:
+        return True
+    if missing_bytes is not None and missing_bytes > 0:
+        raise DataError(
+            f"{twin} is {missing_bytes:,} bytes shorter than the log in {archive}, so it may be unpacked only in part. "
+            f"Delete it to read the archive, or move the archive away if {twin.name} is the one you want."
+        )
+    if missing_bytes is None and not is_namesake:
+        return False  # two logs with like names
+    _warn(f"{archive} is passed over for {twin}, but their contents differ. Rename one of them to read both.")
+    return True
+
+
+def _shortfall(archive: Path, twin: Path) -> int | None:
+    """How many bytes shorter the twin's log is than the archive's. None if the two begin differently."""
+    archive_head = _head(archive)
+    twin_head = _head(twin)
+    if not archive_head.startswith(twin_head[: len(archive_head)]):
+        return None
+    twin_size = _unpacked_size(twin) if is_archive(twin) else twin.stat().st_size
+    if _trailer_says(archive, twin_size):
+        return 0
+    return _unpacked_size(archive) - twin_size
+
+
+def _head(path: Path) -> bytes:
+    with open_log(path) as log, reading(path):
+        return log.read(_HEAD_BYTES)
+
+
+def _trailer_says(archive: Path, size: int) -> bool:
+    """A gzip file ends with its unpacked size modulo 2**32, which spares unpacking a long one.
+
+    That is the size of the last stream alone, and bgzip's last is empty, so only a match with a large size counts.
+    """
+    if archive.suffix != ".gz" or not _QUICK_TO_UNPACK < archive.stat().st_size < size:
+        return False
+    with open(archive, "rb") as file:
+        file.seek(-4, os.SEEK_END)
+        return int.from_bytes(file.read(), "little") == size % 2**32
+
+
+def _unpacked_size(archive: Path) -> int:
+    """Counting takes as long as unpacking, so the count for a long archive is cached."""
+    note = cache_folder() / f"size-{digest(fingerprint(archive))}.json"
+    with suppress(OSError, ValueError):
+        return int(json.loads(note.read_text()))
+    size = 0
+    with open_log(archive) as log, reading(archive), progress(f"checking {archive.name}", None, "bytes") as bar:
+        while data := log.read(_READ_BYTES):
+            size += len(data)
+            bar.update(len(data))
+    if archive.stat().st_size > _QUICK_TO_UNPACK:
+        with suppress(OSError):  # a home that cannot be written only costs time
+            note.parent.mkdir(parents=True, exist_ok=True)
+            write_json(note, size)
+    return size
+
+
+def warn_of_copies(files: list[Path]) -> None:
+    """Files of one size with the same two ends. They are still read, as rows may be repeated on purpose."""
+    by_size: dict[int, list[Path]] = defaultdict(list)
+    for file in files:
+        by_size[file.stat().st_size].append(file)
+    by_contents: dict[tuple[int, str], list[str]] = defaultdict(list)
+    for size, alike in by_size.items():
+        if len(alike) > 1:
+            for file in alike:
+                by_contents[size, fingerprint(file)["ends_sha256"]].append(str(file))
+    for copies in by_contents.values():
+        if len(copies) > 1 and _has_rows(Path(copies[0])):
+            _warn(f"{few(copies)} look like copies of one file, and each is read. Leave out those you do not want.")
+            return
+
+
+def _has_rows(path: Path) -> bool:
+    """A job's empty outputs are all alike: no bytes, a lone header, or a Parquet schema."""
+    with suppress(DataError):
+        head = _head(path)
+        if not head.startswith(b"PAR1"):
+            return head.count(b"\n") > 1
+        from ctrlab.logs.parquet import row_group_sizes
+
+        return any(rows for rows, _ in row_group_sizes(path))
+    return False
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=1)

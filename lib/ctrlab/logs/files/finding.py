@@ -1,0 +1,203 @@
+"""Which files a user means by a file, a folder, a pattern, or a list of these.
+
+Each file comes once, however many links and arguments lead to it. Markers and documents are passed over in silence.
+Anything else that is left out brings a warning or an error. What a user spells out is not judged by its name.
+"""
+
+import os
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import NamedTuple
+
+from ctrlab.errors import DataError, DataWarning, UsageError
+from ctrlab.logs.files.copies import warn_of_copies, without_unpacked_archives
+from ctrlab.logs.files.names import is_archive, is_marker, is_passed_over, may_hold_rows
+from ctrlab.logs.files.table_formats import check_tables, is_iceberg_metadata
+from ctrlab.logs.layout import few
+from ctrlab.util.files import PathLike, local_path
+
+Logs = PathLike | Iterable[PathLike]
+
+_WILDCARD = re.compile(r"[*?[]")
+_OF_A_STORE = re.compile(r"manifest\.json|store-[0-9a-f]{16}")
+_UNFINISHED = "_temporary"  # where Spark and Hadoop keep the attempts of tasks, which repeat the finished files
+
+
+def find_files(logs: Logs) -> list[Path]:
+    """Arguments keep their order. The files of a folder or a pattern come in natural order: `day_2` before `day_10`."""
+    arguments = [logs] if isinstance(logs, str | os.PathLike) else logs
+    paths = [local_path(argument) for argument in arguments]
+    if not paths:
+        raise DataError("no log was given")
+    _refuse_repeats(paths)
+    files: list[Path] = []
+    for path in _without_unfinished(paths):
+        files += [path] if path.is_file() else _files_of(path)
+    files = _without_overlap(files)
+    check_tables(files, named=set(paths))
+    files = without_unpacked_archives(files)
+    warn_of_copies(files)
+    return files
+
+
+def shell_order(logs: list[str]) -> list[str]:
+    """Undo a shell's expansion of `day_*`, which puts `day_10` before `day_2`. Any other order is the user's own."""
+    unpacked_names = [os.path.splitext(log)[0] if is_archive(log) else log for log in logs]
+    patterns = {re.sub(r"[0-9]+", "*", name) for name in unpacked_names}
+    collated = sorted(logs, key=lambda log: re.sub(r"[\W_]", "", log))  # most locales pass over punctuation
+    if len(patterns) == 1 and logs in (sorted(logs), collated):
+        return sorted(logs, key=lambda log: _natural_key(Path(log)))
+    return logs
+
+
+def _natural_key(path: Path) -> list[str | int]:
+    pieces = re.split(r"([0-9]+)", str(path))  # text and digits take turns
+    return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)]
+
+
+def _refuse_repeats(paths: list[Path]) -> None:
+    seen = set()
+    for path in paths:
+        if path.absolute() in seen:
+            raise UsageError(f"{path} is given twice. Give it once.")
+        seen.add(path.absolute())
+
+
+def _without_unfinished(paths: list[Path]) -> list[Path]:
+    """A shell expands `logs/*/part-*` before we see it, and does not know to leave out `_temporary`."""
+    finished = [path for path in paths if _UNFINISHED not in path.parts]
+    unfinished = [str(path) for path in paths if _UNFINISHED in path.parts]
+    if not finished or not unfinished:
+        return paths
+    _warn(f"passed over {few(unfinished)}: {_UNFINISHED} holds a job's unfinished files. Move them out to read them.")
+    return finished
+
+
+def _without_overlap(files: list[Path]) -> list[Path]:
+    first_names: dict[Path, Path] = {}
+    repeats = []
+    for file in files:
+        real = file.resolve()
+        if real in first_names:
+            repeats.append(str(file))
+        else:
+            first_names[real] = file
+    if repeats:
+        _warn(f"more than one argument leads to {few(repeats)}. Each file is read once, where it first comes.")
+    return list(first_names.values())
+
+
+def _files_of(path: Path) -> list[Path]:
+    """Of one folder or pattern."""
+    search = _Search()
+    if os.path.lexists(path):
+        found = list(search.files_in(_Entry(path)))
+    elif _WILDCARD.search(str(path)):
+        found = list(search.matches(_Entry(Path()), path.parts))
+    else:
+        found = []
+    passed_over = few(sorted(search.doubtful_names))
+    advice = f"passed over {passed_over}, as such names mark what is not a log. Name or rename them to read them."
+    if not found and passed_over:
+        raise DataError(f"{path} holds no log files: {advice}")
+    if not found and search.has_matched:
+        raise DataError(f"{path} holds no log files")
+    if not found:
+        raise DataError(f"{path}: no such file, folder or pattern")
+    if passed_over:
+        _warn(advice)
+
+    # A file keeps its own name and place, so that a link such as `latest` does not change the order of the days.
+    best_names: dict[Path, Path] = {}
+    for entry in sorted(found, key=lambda entry: (entry.links, _natural_key(entry.path))):
+        best_names.setdefault(entry.path.resolve(), entry.path)
+    return sorted(best_names.values(), key=_natural_key)
+
+
+class _Entry(NamedTuple):
+    """A file or folder, and the way that led to it."""
+
+    path: Path
+    links: int = 0
+    real_parents: tuple[Path, ...] = ()  # the folders that were listed on the way
+
+
+class _Search:
+    """Walks folders and patterns by one set of rules. `glob` would enter any folder, and go round a cycle of links."""
+
+    def __init__(self) -> None:
+        self.has_matched = False
+        self.doubtful_names: set[str] = set()  # passed over for their names, though they may hold rows
+
+    def files_in(self, entry: _Entry) -> Iterator[_Entry]:
+        path = entry.path
+        self.has_matched = True
+        if path.is_file():
+            yield entry
+        elif path.is_dir():
+            for child in self._children(entry):
+                yield from self.files_in(child)
+        elif not path.exists():
+            raise DataError(
+                f"{path} is a link to {os.readlink(path)}, which is missing. Restore it, or remove the link."
+            )
+        else:
+            raise DataError(f"{path} is a pipe or a device, and a log is read more than once. Save it to a file first.")
+
+    def matches(self, entry: _Entry, pattern: tuple[str, ...]) -> Iterator[_Entry]:
+        """The files below `entry` that the remaining parts of a pattern lead to."""
+        if pattern in ((), ("**",)):
+            yield from self.files_in(entry)
+            return
+        if not os.path.isdir(entry.path):
+            if not os.path.exists(entry.path):
+                _warn(f"passed over {entry.path}, a link to {os.readlink(entry.path)}, which is missing.")
+            return
+        part = pattern[0]
+        if not os.access(entry.path, os.X_OK):
+            _warn(f"passed over {entry.path}, a folder that you have no permission to enter.")
+        elif part == "**":
+            yield from self.matches(entry, pattern[1:])
+            for child in self._children(entry, folders_only=True):
+                yield from self.matches(child, pattern)
+        elif _WILDCARD.search(part):
+            for child in self._children(entry, part, folders_only=len(pattern) > 1):
+                yield from self.matches(child, pattern[1:])
+        elif os.path.lexists(entry.path / part):
+            links = entry.links + (entry.path / part).is_symlink()
+            yield from self.matches(entry._replace(path=entry.path / part, links=links), pattern[1:])
+
+    def _children(self, folder: _Entry, wildcard: str = "*", folders_only: bool = False) -> Iterator[_Entry]:
+        real_parents = (*folder.real_parents, folder.path.resolve())
+        try:
+            paths = [path for path in folder.path.iterdir() if fnmatchcase(path.name, wildcard)]
+        except PermissionError:
+            raise DataError(f"you have no permission to list {folder.path}. Name the other files or folders.") from None
+        for path in paths:
+            if folders_only and os.path.isfile(path):
+                continue
+            if _is_left_out(path, wildcard):
+                if may_hold_rows(path.name, os.path.isdir(path)):
+                    self.doubtful_names.add(str(path))
+            elif not os.path.islink(path):
+                yield _Entry(path, folder.links, real_parents)
+            elif any(parent.is_relative_to(os.path.realpath(path)) for parent in real_parents):
+                _warn(f"passed over {path}, a link to a folder above it.")
+            else:
+                yield _Entry(path, folder.links + 1, real_parents)
+
+
+def _is_left_out(path: Path, wildcard: str) -> bool:
+    if wildcard.startswith(("_", ".")):  # such as `_day*`, which can only mean hidden names
+        return is_marker(path.name)
+    if is_passed_over(path.name) or _OF_A_STORE.fullmatch(path.name):
+        return True
+    is_report = os.path.exists(path / "prepared" / "manifest.json") and os.path.isdir(path / "work")
+    return is_report or is_iceberg_metadata(path)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=1)
