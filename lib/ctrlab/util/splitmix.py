@@ -4,14 +4,19 @@ from ctrlab.util.native import kernel, shift_right
 
 # As int64, the only integer type that kernels use.
 GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
-_MIX_A = 0xBF58476D1CE4E5B9 - (1 << 64)
-_MIX_B = 0x94D049BB133111EB - (1 << 64)
+MIX_A = 0xBF58476D1CE4E5B9 - (1 << 64)
+MIX_B = 0x94D049BB133111EB - (1 << 64)
+
+
+@kernel
+def mix(bits: int) -> int:
+    """The finaliser: each bit of the result depends on every bit given, and no two words give the same."""
+    bits = (bits ^ shift_right(bits, 30)) * MIX_A
+    bits = (bits ^ shift_right(bits, 27)) * MIX_B
+    return bits ^ shift_right(bits, 31)
 
 
 @kernel
 def random_bits(key: int, counter: int) -> int:
     """The 64 bits at any place in a key's stream, without those before it."""
-    bits = key + (counter + 1) * GOLDEN
-    bits = (bits ^ shift_right(bits, 30)) * _MIX_A
-    bits = (bits ^ shift_right(bits, 27)) * _MIX_B
-    return bits ^ shift_right(bits, 31)
+    return mix(key + (counter + 1) * GOLDEN)
