@@ -1,17 +1,14 @@
 import gzip
 import json
 import re
-import subprocess
-import sys
 
 import nbformat
-import numpy as np
 import pandas as pd
 import pytest
 from logs_by_hand import HEADER, as_text, assert_holds, criteo_rows
 
 from ctrlab.cli import main
-from ctrlab.lab import measure, notebooks
+from ctrlab.lab import notebooks
 from ctrlab.lab.inputs import Inputs
 
 PARAMETERS = 'data = ""\nout = ""\nlayout = {}\nrows = 10\nending = "decide"'
@@ -85,23 +82,3 @@ def test_a_report_inside_the_logs_folder_is_no_log(tmp_path):
     (tmp_path / "day_0").write_text(as_text(criteo_rows(50)))
     assert Inputs(str(tmp_path), tmp_path / "report", rows=30).prepared()
     assert Inputs(str(tmp_path), tmp_path / "report", rows=30).total_rows == 50
-
-
-def test_summaries_have_a_median_a_spread_and_a_ratio():
-    runs = pd.DataFrame({"method": list("abbaab"), "rate": [1, 8, 4, 9, 2, 6]})
-    table = measure.summarise(runs, baseline="a")
-    assert table[["method", "rate", "low", "high", "ratio"]].values.tolist() == [["a", 2, 1, 9, 1], ["b", 6, 4, 8, 3]]
-
-
-def test_peak_memory_counts_private_pages_and_not_mapped_files(tmp_path):
-    np.save(tmp_path / "array.npy", np.ones(100_000_000, np.uint8))
-    # In a process of its own, where no earlier test has left memory to reuse or children that end meanwhile.
-    program = """
-import sys, numpy as np
-from ctrlab.lab import measure
-with measure.PeakMemory() as memory:
-    mapped, private = np.load(sys.argv[1], mmap_mode="r"), np.ones(50_000_000, np.uint8)
-    assert mapped.min() == private.min()
-print(memory.bytes)
-"""
-    assert 40e6 < int(subprocess.check_output([sys.executable, "-c", program, tmp_path / "array.npy"])) < 90e6

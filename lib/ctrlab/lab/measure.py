@@ -1,4 +1,7 @@
-"""Timing and memory, for any work. A speed is a median with its spread, beside a baseline measured in turn with it."""
+"""Timing and memory, for any work. A speed is a median with its spread, beside a baseline measured in turn with it.
+
+`in_turns` gives a row for each run, and `summarise` a row for each method. `race` does both for plain rates.
+"""
 
 import multiprocessing
 import os
@@ -8,23 +11,50 @@ import subprocess
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import pandas as pd
 import psutil
 
+from ctrlab.util.checks import whole_number
+from ctrlab.util.files import PathLike
 from ctrlab.util.threads import thread_count
+
+_Method = TypeVar("_Method")
+Measurement = Mapping[str, Any]  # a row of a table of runs
+_READ_BYTES = 4 << 20
 
 
 def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+def in_turns(
+    run: Callable[[_Method], Measurement | list[Measurement]],
+    methods: Iterable[_Method],
+    repeats: int,
+    warm_up: int = 0,
+) -> pd.DataFrame:
+    """The rows that `run` returns for each method, over `repeats` rounds that follow `warm_up` discarded ones.
+
+    Methods take turns, so a busy spell of the machine falls on all alike. `run` does its own timing, which keeps its
+    setup out of the result.
+    """
+    methods = list(methods)
+    rows: list[Measurement] = []
+    for round_number in range(warm_up + whole_number("repeats", repeats, 1)):
+        for method in methods:
+            measured = run(method)
+            if round_number >= warm_up:
+                rows += measured if isinstance(measured, list) else [measured]
+    return pd.DataFrame(rows)
 
 
 def race(
@@ -35,16 +65,16 @@ def race(
 ) -> pd.DataFrame:
     """Rates of methods that each return how many items they handled, so a slow one can be given less to do.
 
-    Methods take turns, so a busy spell of the machine falls on all alike. Compile before calling this.
+    Compile before calling this.
     """
-    runs = []
-    for _ in range(repeats):
-        for name, method in methods.items():
-            before_each()
-            start = time.perf_counter()
-            items = method()
-            runs.append({"method": name, "rate": items / (time.perf_counter() - start)})
-    return summarise(pd.DataFrame(runs), baseline=baseline)
+
+    def run(name: str) -> Measurement:
+        before_each()
+        start = time.perf_counter()
+        items = methods[name]()
+        return {"method": name, "rate": items / (time.perf_counter() - start)}
+
+    return summarise(in_turns(run, methods, repeats), baseline=baseline)
 
 
 def summarise(
@@ -63,7 +93,8 @@ def private_bytes(process: psutil.Process) -> int:
     rollup = Path(f"/proc/{process.pid}/smaps_rollup")
     if not rollup.exists():
         return int(process.memory_full_info().uss)
-    return sum(int(line.split()[1]) for line in rollup.read_text().splitlines() if line.startswith("Pss_Anon")) * 1024
+    lines = [line for line in rollup.read_text().splitlines() if line.startswith("Pss_Anon")]
+    return 1024 * sum(int(line.split()[1]) for line in lines)
 
 
 class PeakMemory:
@@ -80,7 +111,8 @@ class PeakMemory:
         return self.peak - self.start
 
     def _sample(self) -> None:
-        me, total = psutil.Process(), 0
+        me = psutil.Process()
+        total = 0
         for process in [me, *me.children(recursive=True)]:
             with suppress(psutil.Error, OSError):  # a worker may end while it is being read
                 total += private_bytes(process)
@@ -114,15 +146,28 @@ def peak_memory_alone(work: Callable[[], object]) -> int:
         return pool.submit(_peak_of, work).result()
 
 
+def allow_any_number_of_workers() -> None:
+    """Silences torch's warning, for experiments that start more DataLoader workers than there are cores on purpose."""
+    warnings.filterwarnings("ignore", "This DataLoader will create")
+
+
 @contextmanager
 def any_number_of_workers() -> Iterator[None]:
-    """For experiments that start more DataLoader workers than there are cores, on purpose."""
+    """The same, for one block."""
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "This DataLoader will create")
+        allow_any_number_of_workers()
         yield
 
 
-def forget_file(path: str | os.PathLike[str]) -> bool:
+def read_through(path: PathLike) -> None:
+    """Read a file from start to end and keep nothing. It leaves the file in the page cache."""
+    buffer = bytearray(_READ_BYTES)
+    with open(path, "rb", buffering=0) as file:
+        while file.readinto(buffer):
+            pass
+
+
+def forget_file(path: PathLike) -> bool:
     """Drop a file from the page cache, but for pages that are mapped. False where the system has no way to."""
     if not hasattr(os, "posix_fadvise"):
         return False
@@ -133,17 +178,31 @@ def forget_file(path: str | os.PathLike[str]) -> bool:
 
 
 def hardware() -> dict[str, Any]:
-    cpu, gpu = platform.processor() or platform.machine(), None
-    with suppress(OSError, StopIteration):
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-        cpu = next(line.split(":")[1].strip() for line in lines if line.startswith("model name"))
-    if shutil.which("nvidia-smi"):
-        cards = subprocess.run(
-            ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], capture_output=True, text=True
-        )
-        gpu = cards.stdout.partition("\n")[0] or None if cards.returncode == 0 else None
-    memory = round(psutil.virtual_memory().total / 2**30)
-    return {"cpu": cpu, "cores": thread_count(), "memory_gib": memory, "gpu": gpu, "system": platform.system()}
+    return {
+        "cpu": _cpu_name(),
+        "cores": thread_count(),
+        "memory_gib": round(psutil.virtual_memory().total / 2**30),
+        "gpu": _gpu_name(),
+        "system": platform.system(),
+    }
+
+
+def _cpu_name() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.split(":")[1].strip()
+    return platform.processor() or platform.machine()
+
+
+def _gpu_name() -> str | None:
+    """Of the first card."""
+    if not shutil.which("nvidia-smi"):
+        return None
+    cards = subprocess.run(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], capture_output=True, text=True)
+    if cards.returncode != 0:
+        return None
+    return cards.stdout.partition("\n")[0] or None
 
 
 def describe_hardware() -> str:
