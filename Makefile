@@ -2,6 +2,8 @@ PYTHON ?= python3
 OUT ?= reports/latest
 PRESET ?= default
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install -q -c constraints.txt
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 # Paths reach the shell as variables, so spaces and quotes in them stay text.
 export CTRLAB_DATA := $(value DATA)
 export CTRLAB_OUT := $(value OUT)
@@ -11,14 +13,18 @@ CUPY := $(if $(GPU),.venv/.has-$(GPU))
 report: .venv/.has-peers $(CUPY)
 	@$(BIN)/ctrlab report $${CTRLAB_DATA:+"$$CTRLAB_DATA"} --out "$$CTRLAB_OUT" --preset $(PRESET) $(ARGS)
 
+# A container's user is usually root. To be reached from outside one, add ARGS="--ip 0.0.0.0".
 lab: .venv/.has-peers $(CUPY)
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab notebooks --allow-root $(ARGS)
 
-test: .venv/.has-dev $(CUPY)
+test: .venv/.has-dev .venv/.tried-psi $(CUPY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+	$(PYTEST) $(ARGS)
+
+quick: .venv/.has-dev $(CUPY)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 gpu-check: .venv/.has-dev $(CUPY)
 	PATH="$(CURDIR)/$(BIN):$$PATH" bash scripts/gpu_check.sh
@@ -31,7 +37,17 @@ $(BIN)/python:
 .venv/.has-%: pyproject.toml constraints.txt | $(BIN)/python
 	@case $* in peers|dev|cuda12|cuda13) ;; *) echo "GPU must be cuda12 or cuda13, not $*" >&2; exit 2;; esac
 	@echo "Installing ctrlab[$*] into .venv" >&2
-	@$(BIN)/python -m pip install -q -c constraints.txt -e ".[$*]"
+	@$(INSTALL) -e ".[$*]"
 	@touch $@
 
-.PHONY: report lab test gpu-check
+# Its wheels are for x86-64 Linux with glibc 2.35 or later and for Arm Macs, up to Python 3.13.
+.venv/.tried-psi: .venv/.has-dev
+	@$(INSTALL) openmined-psi || echo "Going on without openmined-psi: the tests of aligning rows by id will skip" >&2
+	@touch $@
+
+# Brings constraints.txt in line with pyproject.toml, and moves no pin that still fits. It needs uv.
+lock:
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
+		--extra dev --extra psi pyproject.toml -o constraints.txt
+
+.PHONY: report lab lock quick test gpu-check

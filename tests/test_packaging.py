@@ -5,8 +5,11 @@ import sys
 import tomllib
 import zipfile
 
+import pytest
 import yaml
 from conftest import ROOT
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 import ctrlab
 
@@ -21,6 +24,31 @@ def test_the_conda_environment_has_the_same_dependencies():
     assert ctrlab.__version__ == PROJECT["version"]
 
 
+def test_the_lock_pins_everything_that_the_tests_install():
+    pins = [Requirement(line) for line in (ROOT / "constraints.txt").read_text().splitlines()]
+    assert all(str(pin.specifier).startswith("==") for pin in pins)
+    extras = PROJECT["optional-dependencies"]
+    wanted = PROJECT["dependencies"] + [line for extra in extras if "cuda" not in extra for line in extras[extra]]
+    assert {canonicalize_name(Requirement(line).name) for line in wanted} - {pin.name for pin in pins} == {"ctrlab"}
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "python", "has_wheel"),
+    [
+        ("linux", "x86_64", "3.11", True),
+        ("linux", "x86_64", "3.13", True),
+        ("linux", "x86_64", "3.14", False),
+        ("linux", "aarch64", "3.12", False),
+        ("darwin", "arm64", "3.12", False),
+    ],
+)
+def test_a_report_asks_for_pyfarmhash_only_where_it_has_a_wheel(system, machine, python, has_wheel):
+    peers = {peer.name: peer for peer in map(Requirement, PROJECT["optional-dependencies"]["peers"])}
+    platform = {"sys_platform": system, "platform_machine": machine, "python_version": python}
+    assert peers["pyfarmhash"].marker.evaluate(platform) == has_wheel
+
+
+@pytest.mark.slow
 def test_a_wheel_carries_the_notebooks_and_what_they_need(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
