@@ -79,6 +79,16 @@ def test_dialect(tmp_path, dialect):
     assert (ctrlab.TextLog(tmp_path / "log.txt", store.vocab)[:].sparse == store[:].sparse).all()
 
 
+@pytest.mark.parametrize("word", ["nan", "-nan", "-NaN", "NA", "n/a", "#N/A", "<NA>", "NULL", "None", "\\N"])
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_detection_and_the_parser_agree_on_what_is_missing(tmp_path, word, quote):
+    rows = [[row[0], "", *row[2:]] for row in ROWS]
+    saved = [
+        [*(field or word for field in row[:14]), *(f"{quote}{t}{quote}" if t else "" for t in row[14:])] for row in rows
+    ]
+    assert_holds(ctrlab.prepare(write_log(tmp_path / "log", saved), tmp_path / "store"), rows)
+
+
 @pytest.mark.parametrize("rows", [[row[1:] for row in ROWS], numbered([row[1:] for row in ROWS], 60_000_000)])
 def test_unlabelled(tmp_path, rows):
     store = ctrlab.prepare(write_log(tmp_path / "test.txt", rows), tmp_path / "store")

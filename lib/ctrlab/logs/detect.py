@@ -1,27 +1,30 @@
-"""How a file is written, from its first lines: the delimiter, quoting, and what stands above the rows."""
+"""A file's `Layout`, from its first lines: their dialect, what stands above the rows, and the columns' roles.
+
+Detection does not judge rows. A bad one in the sample is left for the parser, which reports it with its line.
+"""
 
 import codecs
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from statistics import median_low
 
-from ctrlab.errors import DataError, DataWarning, UsageError
+from ctrlab.errors import DataError, DataWarning
+from ctrlab.logs.dialect import find_delimiter, given_delimiter, is_quoted, is_spaced
 from ctrlab.logs.files import is_parquet, open_log, reading
-from ctrlab.logs.layout import DELIMITERS, MAX_COLUMNS, MAX_LINE, Layout
-from ctrlab.logs.plain import BadRowError, split_fields
-from ctrlab.logs.roles import CRITEO_WIDTHS, NAME_THEM, ColumnChoice, Wishes, assign_roles, is_number, is_numbering
-from ctrlab.util.files import PathLike
+from ctrlab.logs.known_logs import CRITEO_WIDTHS, HOW_TO_NAME, is_numbering
+from ctrlab.logs.layout import MAX_COLUMNS, MAX_LINE, Layout
+from ctrlab.logs.plain import BadRowError, looks_like_number, split_fields
+from ctrlab.logs.roles import ColumnChoice, RoleOptions, assign_roles
+from ctrlab.util.files import PathLike, local_path
 
-_SAMPLE_LINES, _SAMPLE_BYTES = 200, 1 << 20
-_TITLE_LINES = 20
+_SAMPLE_LINES = 200
+_SAMPLE_BYTES = 1 << 20
+_MOST_TITLE_LINES = 20
 _SVM_LINE = re.compile(rb"[-+]?[01](\.0)? +(\d+:){1,2}\S+( |$)")
-
-Sample = list[tuple[int, bytes]]  # lines that are not blank, each with its index in the file
+_POINT_BETWEEN_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
 class NoRowsError(DataError):
@@ -38,152 +41,172 @@ def detect_layout(
     header: bool | None = None,
 ) -> Layout:
     """Recognises Criteo and Avazu. For another table, name its columns, or number them from 0 if it has no header."""
-    wishes = Wishes(label, dense, sparse, ignore)
-    if is_parquet(path):
-        from ctrlab.logs import parquet
+    path = local_path(path)
+    options = RoleOptions(label, dense, sparse, ignore)
+    if not is_parquet(path):
+        return _text_layout(path, options, delimiter, header)
+    from ctrlab.logs import parquet
 
-        return replace(_roles(path, *parquet.head(Path(path), _SAMPLE_LINES), wishes), delimiter="")
+    names, rows = parquet.head(path, _SAMPLE_LINES)
+    if not rows:
+        raise NoRowsError(f"{path} has no rows")
+    return replace(_roles(str(path), names, rows, options), delimiter="")
 
-    lines, mark = _head(path)
-    sample = [(i, line.removesuffix(b"\n").removesuffix(b"\r")) for i, line in enumerate(lines) if line.strip(b" \r\n")]
-    sample = [(i, line) for i, line in sample if line.strip(b",; \t")] or sample
-    if not sample:
+
+def _text_layout(path: Path, options: RoleOptions, delimiter: str | None, has_header: bool | None) -> Layout:
+    head = _head(path)
+    filled = _filled_lines(head)
+    if not filled:
         raise NoRowsError(f"{path} is empty")
-    delimiter = _delimiter(path, sample) if delimiter is None else _given_delimiter(delimiter)
-    quoted, spaced = _decoration(sample, delimiter)
+    place = f"{path}, line {min(filled) + 1}"
+
+    lines = list(filled.values())
+    delimiter = find_delimiter(lines) if delimiter is None else given_delimiter(delimiter)
+    if delimiter is None:
+        raise DataError(f"{place}: found no tabs, commas or semicolons. Give --delimiter.")
+    quoted = is_quoted(lines, delimiter)
+    spaced = is_spaced(lines, delimiter)
     table = {}
-    for index, line in sample:
-        with suppress(BadRowError):  # the parser reports it, with its line
+    for index, line in filled.items():
+        with suppress(BadRowError):
             fields = split_fields(line, delimiter.encode(), quoted, spaced)
             table[index] = [field.decode(errors="replace") for field in fields]
 
     width = _usual_width(list(table.values()))
-    header_index = None if header is False else _header_index(table, width, wishes, insist=bool(header))
-    above = 0 if header_index is None else header_index + 1
-    names = None if header_index is None else table[header_index]
-    rows = [fields for index, fields in table.items() if index >= above]
-    if sample[-1][0] < above:
+    header_index = _header_index(place, table, width, options, has_header)
+    if header_index is None:
+        names = None
+        lines_before = 0
+        start = len(codecs.BOM_UTF8) if head[0].startswith(codecs.BOM_UTF8) else 0
+    else:
+        names = table[header_index]
+        width = len(names)
+        lines_before = header_index + 1
+        start = sum(map(len, head[:lines_before]))
+    if max(filled) < lines_before:
         raise NoRowsError(f"{path} has a header and no rows")
-    width = len(names) if names else width
-    whole = [row for row in rows if len(row) == width] or [(row + [""] * width)[:width] for row in rows]
-    layout = _roles(f"{path}, line {sample[0][0] + 1}", names, whole or [[""] * width], wishes)
-    _warn_of_grouped_digits(path, layout, whole)
-    start = mark + sum(map(len, lines[:above]))
-    return replace(layout, delimiter=delimiter, quoted=quoted, spaced=spaced, start=start, lines_before=above)
+
+    rows = _rows_of_width([fields for index, fields in table.items() if index >= lines_before], width)
+    layout = _roles(place, names, rows, options)
+    _warn_of_grouped_digits(path, layout, rows)
+    return replace(layout, delimiter=delimiter, quoted=quoted, spaced=spaced, start=start, lines_before=lines_before)
 
 
-def _roles(place: object, names: list[str] | None, rows: list[list[str]], wishes: Wishes) -> Layout:
-    if not rows:
-        raise NoRowsError(f"{place} has no rows")
-    if len(rows[0]) > MAX_COLUMNS:
-        raise DataError(f"{place}: there are {len(rows[0]):,} columns, and the limit is {MAX_COLUMNS:,}")
-    try:
-        return assign_roles(names, rows, wishes)
-    except DataError as error:
-        raise DataError(f"{place}: {error}") from None
-
-
-def _warn_of_grouped_digits(path: PathLike, layout: Layout, rows: list[list[str]]) -> None:
-    """Integers beside numbers that all look like 1.382 were probably written with a point between the thousands."""
-    positions = layout.positions(layout.dense)
-    long = [row[p] for row in rows for p in positions if len(row[p].lstrip("-")) > 3 or "." in row[p]]
-    if len(long) > 2 and all(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", number) for number in long):
-        message = f"{path}: numbers such as {long[0]} are read as fractions. If the point marks thousands, remove it."
-        warnings.warn(message, DataWarning, stacklevel=1)
-
-
-def _head(path: PathLike) -> tuple[list[bytes], int]:
-    """The first lines, and the size of the byte-order mark that was taken off them."""
+def _head(path: Path) -> list[bytes]:
+    """The first lines, just as they are in the file."""
     lines: list[bytes] = []
-    size = filled = 0
+    size = 0
+    filled = 0
     with open_log(path) as file, reading(path):
-        while filled < _SAMPLE_LINES and (size < _SAMPLE_BYTES or filled < 3) and size < 4 * MAX_LINE:
-            if not (line := file.readline(MAX_LINE + 2)):
-                break
+        while line := file.readline(MAX_LINE + 2):
             if not lines:
                 _refuse_other_formats(path, line)
             if len(line) > MAX_LINE + 1:
                 raise DataError(f"{path}, line {len(lines) + 1}: longer than the limit of {MAX_LINE >> 20} MiB")
             lines.append(line)
-            size, filled = size + len(line), filled + bool(line.strip())
-    mark = len(codecs.BOM_UTF8) if lines and lines[0].startswith(codecs.BOM_UTF8) else 0
-    return [line[mark:] for line in lines[:1]] + lines[1:], mark
+            size += len(line)
+            if line.strip():
+                filled += 1
+            # Very long lines make a shorter sample, but it should reach past a title and a header.
+            if filled == _SAMPLE_LINES or (size >= _SAMPLE_BYTES and filled >= 3) or size >= 4 * MAX_LINE:
+                break
+    return lines
 
 
-def _refuse_other_formats(path: PathLike, line: bytes) -> None:
-    if line[257:262] == b"ustar":
+def _refuse_other_formats(path: Path, first_line: bytes) -> None:
+    if first_line[257:262] == b"ustar":
         raise DataError(f"{path} is a tar archive. Unpack it, and name the log.")
-    if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or line.count(b"\0") > max(len(line) // 8, 2):
+    has_many_nuls = first_line.count(b"\0") > max(len(first_line) // 8, 2)
+    if first_line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or has_many_nuls:
         raise DataError(f"{path} is not UTF-8 text (it may be UTF-16, or binary). Save it as UTF-8 text or Parquet.")
-    if b"\r" in line.rstrip(b"\r\n") and not line.endswith(b"\n"):
+    if b"\r" in first_line.rstrip(b"\r\n") and not first_line.endswith(b"\n"):
         raise DataError(f"{path} ends its lines with carriage returns alone. Save it with LF or CRLF line ends.")
-    if _SVM_LINE.match(line):
+    if _SVM_LINE.match(first_line):
         raise DataError(
             f"{path} is in libsvm or libffm format (index:value pairs), not a table: its tokens are already encoded. "
             "Use the log that it was made from."
         )
-    if line.lstrip().startswith((b'{"', b"[{")):
+    if first_line.lstrip().startswith((b'{"', b"[{")):
         raise DataError(f"{path} is JSON, not a table. Save it as delimited text or Parquet.")
 
 
-def _given_delimiter(delimiter: str) -> str:
-    delimiter = {name: byte for byte, name in DELIMITERS.items()}.get(delimiter, delimiter.replace("\\t", "\t"))
-    if len(delimiter.encode()) != 1 or delimiter in '\0\r\n"':
-        raise UsageError(f"the delimiter must be one ASCII character, or tab, comma or semicolon, not {delimiter!r}")
-    return delimiter
+def _filled_lines(head: list[bytes]) -> dict[int, bytes]:
+    """By index in the file, without line ends or a byte-order mark."""
+    lines = {}
+    for index, line in enumerate(head):
+        if index == 0:
+            line = line.removeprefix(codecs.BOM_UTF8)
+        if line.strip(b" \r\n"):
+            lines[index] = line.removesuffix(b"\n").removesuffix(b"\r")
+    # Spreadsheets save an empty row as its delimiters. Such lines are only of use if there are no others.
+    with_values = {index: line for index, line in lines.items() if line.strip(b",; \t")}
+    return with_values or lines
 
 
-def _delimiter(path: PathLike, sample: Sample) -> str:
-    """The one that gives the most lines the same number of fields. Tokens hold commas more often than tabs."""
-
-    def merit(delimiter: str) -> tuple[bool, float, int]:
-        counts = [re.sub(rb'"[^"\t]*"', b"", line).count(delimiter.encode()) for _, line in sample]
-        count, lines = Counter(count for count in counts if count).most_common(1)[0] if any(counts) else (0, 0)
-        return delimiter == "\t" and median_low(counts) > 0, round(lines / len(counts) * min(count, 10), 1), count
-
-    best = max(DELIMITERS, key=merit)
-    if not merit(best)[2]:
-        raise DataError(f"{path}, line {sample[0][0] + 1}: found no tabs, commas or semicolons. Give --delimiter.")
-    return best
-
-
-def _decoration(sample: Sample, delimiter: str) -> tuple[bool, bool]:
-    """Whether fields are quoted, and whether a space follows each delimiter."""
-    lines = [line.split(delimiter.encode()) for _, line in sample]
-    if delimiter != "\t":
-        later = [field for fields in lines[len(lines) // 2 :] for field in fields[1:] if field]
-        return True, len(later) > 1 and all(field.startswith(b" ") for field in later)
-    # The original logs know no quotes, so there a quote is part of a token unless it is plainly the writer's habit.
-    fields = [field for line in lines[len(lines) // 2 :] for field in line]
-    texts = [field for field in fields if field and not is_number(field.decode(errors="replace"))]
-    all_quoted = len(texts) > 2 and all(len(text) > 1 and text[0] == text[-1] == ord('"') for text in texts)
-    header_quoted = any(
-        len(line) > 2 and all(f.startswith(b'"') for f in line if f) and any(line) for line in lines[:1]
-    )
-    return all_quoted or header_quoted or (fields.count(b'""') > 2 and b"" not in fields), False
-
-
-def _usual_width(rows: Sequence[list[str]]) -> int:
-    widths = Counter(len(row) for row in rows).most_common() or [(1, 0)]
+def _usual_width(rows: list[list[str]]) -> int:
+    widths = Counter(map(len, rows)).most_common()
     # Where empty fields were stripped from the ends of lines, the full width need not be the most common one.
-    full = [width for width, lines in widths if width in CRITEO_WIDTHS and lines >= len(rows) / 5]
-    if len(full) > 1 and 40 in full and 39 in full:
-        return 40 if all(row[-1] for row in rows) or full[0] == 40 else 39
-    return full[0] if full else max(widths, key=lambda pair: (pair[0] > 1, pair[1]))[0]
+    criteo_widths = [width for width, count in widths if width in CRITEO_WIDTHS and count >= len(rows) / 5]
+    if 39 in criteo_widths and 40 in criteo_widths:
+        is_stripped = all(row[-1] for row in rows)
+        return 40 if is_stripped or criteo_widths[0] == 40 else 39
+    if criteo_widths:
+        return criteo_widths[0]
+    return next((width for width, _ in widths if width > 1), 1)  # a line of one field is a title or a note
 
 
-def _header_index(table: dict[int, list[str]], width: int, wishes: Wishes, insist: bool) -> int | None:
+def _header_index(
+    place: str, table: dict[int, list[str]], width: int, options: RoleOptions, has_header: bool | None
+) -> int | None:
     """Lines above a header are a title. Without a header, nothing is passed over."""
-    for index, fields in list(table.items())[:_TITLE_LINES]:
+    if has_header is False:
+        return None
+    for index, fields in list(table.items())[:_MOST_TITLE_LINES]:
         filled = [field for field in fields if field.strip()]
-        if wishes.are_among(fields) and len(filled) > 1:
+        if options.are_named_in(fields) and len(filled) > 1:
             return index
-        wordy = not any(is_number(field) for field in filled)
-        if len(filled) < max(2, width / 2) and (wordy or len(filled) < 3):
+        only_words = not any(map(looks_like_number, filled))
+        is_title = len(filled) < max(2, width / 2) and (only_words or len(filled) < 3)
+        if is_title:
             continue
-        names_like = wordy and len(filled) >= len(fields) - 2 and len(filled) == len(set(filled))
-        may_be_data = len(fields) < 10 and is_numbering(fields) and all(map(is_number, fields))
-        if (names_like or may_be_data) and not insist and wishes.are_positions():
-            raise DataError(f"the first row may be a header or data. Give --header or --no-header. {NAME_THEM}")
-        return index if insist or is_numbering(fields) or (wordy and len(filled) >= len(fields) - 2) else None
+        if has_header:
+            return index
+        looks_like_names = only_words and len(filled) >= len(fields) - 2  # an index column or two may have no name
+        if options.are_all_positions():  # which suggests that the user knows of no header
+            could_be_names = looks_like_names and len(set(filled)) == len(filled)
+            could_be_numbering = len(fields) < 10 and is_numbering(fields) and all(map(looks_like_number, fields))
+            if could_be_names or could_be_numbering:
+                raise DataError(
+                    f"{place}: the first row may be a header or data. Give --header or --no-header. {HOW_TO_NAME}"
+                )
+        return index if looks_like_names or is_numbering(fields) else None
     return None
+
+
+def _rows_of_width(rows: list[list[str]], width: int) -> list[list[str]]:
+    """If no row has it, they are cut or padded, so that roles can be found and the parser can say what is wrong."""
+    whole = [row for row in rows if len(row) == width]
+    if whole:
+        return whole
+    empty = [""] * width
+    return [(row + empty)[:width] for row in rows] or [empty]
+
+
+def _roles(place: str, names: list[str] | None, rows: list[list[str]], options: RoleOptions) -> Layout:
+    if len(rows[0]) > MAX_COLUMNS:
+        raise DataError(f"{place}: there are {len(rows[0]):,} columns, and the limit is {MAX_COLUMNS:,}")
+    try:
+        return assign_roles(names, rows, options)
+    except DataError as error:
+        raise DataError(f"{place}: {error}") from None
+
+
+def _warn_of_grouped_digits(path: Path, layout: Layout, rows: list[list[str]]) -> None:
+    """Where every number is a short integer or looks like 1.382, the point probably stands between the thousands."""
+    positions = layout.positions(layout.dense)
+    values = [row[position] for row in rows for position in positions]
+    present = [value for value in values if looks_like_number(value)]
+    long = [value for value in present if len(value.lstrip("-")) > 3 or "." in value]
+    if len(long) > 2 and all(map(_POINT_BETWEEN_THOUSANDS.fullmatch, long)):
+        message = f"{path}: numbers such as {long[0]} are read as fractions. If the point marks thousands, remove it."
+        warnings.warn(message, DataWarning, stacklevel=1)

@@ -11,6 +11,7 @@ from ctrlab.logs.layout import MAX_LINE, Layout
 _MISSING = {b"", b"nan", b"-nan", b"na", b"n/a", b"#n/a", b"<na>", b"null", b"none", b"\\n"}
 _LABELS = {b"true": 1.0, b"false": 0.0}
 _NUMBER = re.compile(rb"[+-]?(\d++\.?\d*+|\.\d++)([eE][+-]?\d++)?")
+_NUMBER_IN_ANY_DIALECT = re.compile(r"\s*+[+-]?(\d++[.,]?\d*+|\.\d++)([eE][+-]?\d++)?\s*+")
 _MAYBE_THOUSANDS = re.compile(rb"[+-]?[1-9]\d{0,2},\d{3}")
 _QUOTED = re.compile(rb'"((?:[^"]++|"")*+)"')
 FLOAT32_LIMIT = 2.0**128 - 2.0**103  # from here on a number rounds to infinity
@@ -18,6 +19,16 @@ FLOAT32_LIMIT = 2.0**128 - 2.0**103  # from here on a number rounds to infinity
 
 class BadRowError(Exception):
     """Why a line is no row. Whoever catches this knows the file and the line."""
+
+
+def is_missing(field: bytes) -> bool:
+    """Whether a field stands for a missing number. A token is missing only if it is empty."""
+    return field.strip().lower() in _MISSING
+
+
+def looks_like_number(field: str) -> bool:
+    """For detection, which does not yet know whether a comma may mark decimals."""
+    return bool(_NUMBER_IN_ANY_DIALECT.fullmatch(field))
 
 
 def split_fields(line: bytes, delimiter: bytes, quoted: bool, spaced: bool = False) -> list[bytes]:
@@ -30,29 +41,35 @@ def split_fields(line: bytes, delimiter: bytes, quoted: bool, spaced: bool = Fal
     while start <= len(line):
         while spaced and line.startswith(b" ", start):
             start += 1
-        inside = _QUOTED.match(line, start)
-        end = line.find(delimiter, inside.end() if inside else start)
-        end = len(line) if end < 0 else end
-        if line.startswith(b'"', start) and (not inside or line[inside.end() : end].strip(spaces)):
+        in_quotes = _QUOTED.match(line, start)
+        end = line.find(delimiter, in_quotes.end() if in_quotes else start)
+        if end < 0:
+            end = len(line)
+        if not line.startswith(b'"', start):
+            fields.append(line[start:end].strip(spaces))
+        elif in_quotes and not line[in_quotes.end() : end].strip(spaces):
+            fields.append(in_quotes[1].replace(b'""', b'"'))
+        else:
             raise BadRowError(f"field {len(fields) + 1} opens a quote that does not close where the field ends")
-        fields.append(inside[1].replace(b'""', b'"') if inside else line[start:end].strip(spaces))
         start = end + 1
     return fields
 
 
 def parse_number(field: bytes, decimal_comma: bool = False) -> float:
     """NaN where missing."""
-    text = field.strip().lower()
-    if text in _MISSING:
+    if is_missing(field):
         return math.nan
+    text = field.strip()
     if decimal_comma and _MAYBE_THOUSANDS.fullmatch(text):
         raise BadRowError(f"the comma in {shown(field)} may mark decimals or thousands; save numbers with a point")
-    text = text.replace(b",", b".") if decimal_comma else text
+    if decimal_comma:
+        text = text.replace(b",", b".")
     if not _NUMBER.fullmatch(text):
         raise BadRowError(f"{shown(field)} is not a number")
-    if abs(float(text)) >= FLOAT32_LIMIT:
+    number = float(text)
+    if abs(number) >= FLOAT32_LIMIT:
         raise BadRowError(f"{shown(field)} is too large for float32")
-    return float(text)
+    return number
 
 
 def parse_label(field: bytes, decimal_comma: bool = False) -> float:
@@ -72,27 +89,43 @@ def parse_line(line: bytes, layout: Layout, pad: bool = False) -> tuple[list[flo
     fields = split_fields(line.removesuffix(b"\r"), layout.delimiter.encode(), layout.quoted, layout.spaced)
     width = len(layout.columns)
     if len(fields) > width or (len(fields) < width and not pad):
-        hint = ""
-        if 1 < len(fields) < width:
-            hint = f", so it ends before column {layout.columns[len(fields)]}. If empty fields were stripped from its "
-            hint += "end, restore them with --on-bad-row pad; otherwise leave such rows out with --on-bad-row skip"
-        raise BadRowError(f"the line has {len(fields)} fields, not {width}{hint}")
+        raise BadRowError(_wrong_width(len(fields), layout))
     fields += [b""] * (width - len(fields))
 
-    numbers, position = [], 0
+    decimal_comma = layout.delimiter == ";"
+    numbers = []
+    tokens = []
+    position = 0
     try:
         for position in layout.positions(layout.numbers):
             parse = parse_label if layout.columns[position] == layout.label else parse_number
-            numbers.append(parse(fields[position], layout.delimiter == ";"))
-        tokens = []
+            numbers.append(parse(fields[position], decimal_comma))
         for position in layout.positions(layout.sparse):
-            fields[position].decode()
-            tokens.append(fields[position])
-    except (BadRowError, UnicodeDecodeError) as error:
-        cause = f"{shown(fields[position])} is not UTF-8 text" if isinstance(error, UnicodeDecodeError) else error
-        raise BadRowError(f"column {layout.columns[position]} (field {position + 1}): {cause}") from None
+            tokens.append(_parse_token(fields[position]))
+    except BadRowError as error:
+        raise BadRowError(f"column {layout.columns[position]} (field {position + 1}): {error}") from None
     return numbers, tokens
 
 
+def _parse_token(field: bytes) -> bytes:
+    try:
+        field.decode()
+    except UnicodeDecodeError:
+        raise BadRowError(f"{shown(field)} is not UTF-8 text") from None
+    return field
+
+
+def _wrong_width(found: int, layout: Layout) -> str:
+    cause = f"the line has {found} fields, not {len(layout.columns)}"
+    if not 1 < found < len(layout.columns):
+        return cause
+    return (
+        f"{cause}, so it ends before column {layout.columns[found]}. If empty fields were stripped from its end, "
+        "restore them with --on-bad-row pad; otherwise leave such rows out with --on-bad-row skip"
+    )
+
+
 def shown(field: bytes) -> str:
-    return repr(field[:40].decode(errors="replace") + "..." * (len(field) > 40))
+    """For a message."""
+    text = field[:40].decode(errors="replace")
+    return repr(f"{text}..." if len(field) > 40 else text)
