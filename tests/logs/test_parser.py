@@ -23,14 +23,17 @@ def fuzz(cases, **environment):
     assert good > cases and bad > cases
 
 
+@pytest.mark.slow
 def test_compiled_parser_equals_the_plain_one():
     fuzz(400)
 
 
+@pytest.mark.slow
 def test_no_read_leaves_its_buffer_on_a_cpu_without_vector_extensions(tmp_path):
     fuzz(400, NUMBA_BOUNDSCHECK="1", NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path))
 
 
+@pytest.mark.slow
 def test_bounds_checks_reach_the_wide_loads(tmp_path):
     program = (
         "import numba, numpy, ctrlab.util.native as n\n"

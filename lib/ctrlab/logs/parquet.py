@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from ctrlab.errors import DataError
 from ctrlab.logs.files import reading
@@ -21,9 +22,12 @@ _BATCH_ROWS = 1 << 14
 def head(path: Path, rows: int) -> tuple[list[str], list[list[str]]]:
     """The names, and some rows as text."""
     with reading(path), pq.ParquetFile(path) as file:
-        names, batch = file.schema_arrow.names, next(file.iter_batches(rows), None)
-    columns = [column.to_pylist() for column in batch.columns] if batch else []
-    return names, [["" if value is None else str(value) for value in row] for row in zip(*columns, strict=True)]
+        names = file.schema_arrow.names
+        batch = next(file.iter_batches(rows), None)
+    if batch is None:
+        return names, []
+    columns = [map(_as_field, column.to_pylist()) for column in batch.columns]
+    return names, [list(row) for row in zip(*columns, strict=True)]
 
 
 def row_group_sizes(path: Path) -> list[tuple[int, int]]:
@@ -45,32 +49,44 @@ def batches(path: Path, layout: Layout, groups: range) -> Iterator[pa.RecordBatc
 
 def to_block(batch: pa.RecordBatch, layout: Layout, path: Path) -> Block:
     numbers = np.empty((len(layout.numbers), len(batch)), np.float32)
-    bad: dict[int, BadRow] = {}
-    for values, name, column in zip(numbers, layout.numbers, batch.columns, strict=False):
-        try:
-            with np.errstate(over="ignore"):
-                values[:] = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        except pa.ArrowException:
-            values[:] = np.inf
-        is_label = name == layout.label
-        for row in np.flatnonzero((values != 0) & (values != 1) if is_label else np.isinf(values)).tolist():
-            text = "" if column[row].as_py() is None else str(column[row].as_py())
-            try:
-                values[row] = (parse_label if is_label else parse_number)(text.encode())
-            except BadRowError as error:
-                bad.setdefault(
-                    row, BadRow(row + 1, f"column {name}: {error}", str(batch[row : row + 1].to_pylist()[0]))
-                )
-    kept = ~np.isin(np.arange(len(batch)), list(bad))
-    block = Block(int(kept.sum()), numbers[:, kept], [], [], len(batch), bad=sorted(bad.values()))
+    causes: dict[int, str] = {}  # the first of each bad row
+    for position, name in enumerate(layout.numbers):
+        for row, cause in _convert_numbers(batch.column(position), name == layout.label, numbers[position]):
+            causes.setdefault(row, f"column {name}: {cause}")
+    bad = [BadRow(row + 1, causes[row], str(batch[row : row + 1].to_pylist()[0])) for row in sorted(causes)]
+    kept = ~np.isin(np.arange(len(batch)), list(causes))
+
+    block = Block(int(kept.sum()), numbers[:, kept], keys=[], texts=[], lines=len(batch), bad=bad)
     for name, column in zip(layout.sparse, batch.columns[len(numbers) :], strict=True):
-        keys, long_tokens = string_keys(_as_text(column, f"{path}, column {name}").filter(kept))
+        keys, long_tokens = string_keys(_as_tokens(column, f"{path}, column {name}").filter(kept))
         block.keys.append(keys)
         block.texts.append(long_tokens)
     return block
 
 
-def _as_text(column: pa.Array, place: str) -> pa.Array:
+def _convert_numbers(column: pa.Array, is_label: bool, out: NDArray[np.float32]) -> list[tuple[int, str]]:
+    """Arrow converts what it can, and the plain parser settles the rest. Returns the bad rows, with their causes."""
+    try:
+        with np.errstate(over="ignore"):
+            out[:] = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    except pa.ArrowException:
+        out[:] = np.inf  # so that every row is doubtful
+    doubtful = (out != 0) & (out != 1) if is_label else np.isinf(out)
+    parse = parse_label if is_label else parse_number
+    bad = []
+    for row in np.flatnonzero(doubtful).tolist():
+        try:
+            out[row] = parse(_as_field(column[row].as_py()).encode())
+        except BadRowError as error:
+            bad.append((row, str(error)))
+    return bad
+
+
+def _as_field(value: object) -> str:
+    return "" if value is None else str(value)
+
+
+def _as_tokens(column: pa.Array, place: str) -> pa.Array:
     try:
         if pa.types.is_floating(column.type):
             # pandas stores integers as floats when some are missing, so whole numbers must read as integers do.

@@ -20,17 +20,25 @@ _ROWS_AT_ONCE = 1 << 14
 
 
 class TextRows:
+    """A file's rows by number. Each thread has a parser of its own."""
+
     def __init__(self, path: Path, layout: Layout, offsets: Words | None = None, dtype: DTypeLike = np.float32) -> None:
         """Without `offsets`, the rows are the filled lines below the header."""
-        self.path, self.layout, self.fingerprint = path, layout, fingerprint(path)
-        self._given_offsets, self._dtype = offsets, dtype
+        self.path = path
+        self.layout = layout
+        self.fingerprint = fingerprint(path)
+        self._given_offsets = offsets
+        self._dtype = dtype
         self._open()
 
     def _open(self) -> None:
         check_unchanged(self.path, self.fingerprint)
-        given = line_index(self.path, rows_of=self.layout) if self._given_offsets is None else self._given_offsets
-        self._offsets = np.asarray(given)
-        self._text, self._local = map_text(self.path), threading.local()
+        offsets = self._given_offsets
+        if offsets is None:
+            offsets = line_index(self.path, rows_of=self.layout)
+        self._offsets = np.asarray(offsets)
+        self._text = map_text(self.path)
+        self._local = threading.local()
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled memory map would be a copy of the file."""
@@ -48,21 +56,11 @@ class TextRows:
         check_unchanged(self.path, self.fingerprint)  # reading a map of a shortened file would kill the process
         if not hasattr(self._local, "parser"):
             self._local.parser = Parser(self.layout, dtype=self._dtype)
-        parser: Parser = self._local.parser
-        for first in range(0, len(rows), _ROWS_AT_ONCE):
-            starts, ends = self._spans(rows[first : first + _ROWS_AT_ONCE])
-            sizes = np.cumsum(ends - starts + 1)
-            cuts = np.flatnonzero(np.diff(sizes // CHUNK_BYTES)) + 1
-            for start, stop in itertools.pairwise([0, *cuts.tolist(), len(starts)]):
-                some = starts[start:stop], ends[start:stop]
-                copy_lines(self._text, *some, parser.space(int((some[1] - some[0] + 1).sum())))
-                for block in parser.blocks():
-                    if block.bad:
-                        raise self._fault(some[0][block.bad[0].line - 1], block.bad[0].cause)
-                    yield slice(first + start, first + start + block.rows), block
-                    start += block.rows
-                if start != stop:
-                    raise DataError(f"{self.path}: a blank line stands where a row should")
+        done = 0
+        for starts, ends in self._chunks(rows):
+            for block in self._parse(self._local.parser, starts, ends):
+                yield slice(done, done + block.rows), block
+                done += block.rows
 
     def line(self, row: int) -> bytes:
         check_unchanged(self.path, self.fingerprint)
@@ -72,6 +70,27 @@ class TextRows:
     def fault(self, row: int, cause: str) -> DataError:
         return self._fault(self._offsets[row], cause)
 
+    def _chunks(self, rows: Words) -> Iterator[tuple[Words, Words]]:
+        """The rows' starts and ends, in runs of about one chunk of the parser."""
+        for first in range(0, len(rows), _ROWS_AT_ONCE):
+            starts, ends = self._spans(rows[first : first + _ROWS_AT_ONCE])
+            chunk_numbers = np.cumsum(ends - starts + 1) // CHUNK_BYTES
+            cuts = np.flatnonzero(np.diff(chunk_numbers)) + 1
+            for start, stop in itertools.pairwise([0, *cuts.tolist(), len(starts)]):
+                yield starts[start:stop], ends[start:stop]
+
+    def _parse(self, parser: Parser, starts: Words, ends: Words) -> Iterator[Block]:
+        size = int((ends - starts + 1).sum())
+        copy_lines(self._text, starts, ends, parser.space(size))
+        rows = 0
+        for block in parser.blocks():
+            if block.bad:
+                raise self._fault(starts[block.bad[0].line - 1], block.bad[0].cause)
+            yield block
+            rows += block.rows
+        if rows != len(starts):
+            raise DataError(f"{self.path}: a blank line stands where a row should")
+
     def _spans(self, rows: Words) -> tuple[Words, Words]:
         starts = self._offsets.take(rows).astype(np.int64, copy=False)
         ends = line_ends(self._text, starts, self.layout.start)
@@ -79,9 +98,12 @@ class TextRows:
             raise DataError(
                 f"the line index does not fit {self.path}: no line starts at byte {starts[ends.argmin()]:,}"
             )
-        return starts, np.minimum(ends, starts + MAX_LINE + 1)  # enough for the parser to refuse it
+        return starts, np.minimum(ends, starts + MAX_LINE + 1)  # of a line too long, enough for the parser to refuse it
 
     def _fault(self, start: int, cause: str) -> DataError:
-        above = (self._text[at : min(at + CHUNK_BYTES, start)] for at in range(0, start, CHUNK_BYTES))
-        line = 1 + sum(np.count_nonzero(piece == ord("\n")) for piece in above)
+        """Rows leave out blank lines, so the line's number has to be counted."""
+        above = self._text[:start]
+        line = 1
+        for at in range(0, start, CHUNK_BYTES):
+            line += int(np.count_nonzero(above[at : at + CHUNK_BYTES] == ord("\n")))
         return DataError(f"{self.path}, line {line}: {cause}")
