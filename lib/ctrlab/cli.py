@@ -158,7 +158,8 @@ def _export(args: argparse.Namespace) -> None:
 
 
 def _synth(args: argparse.Namespace) -> None:
-    if Path(args.file).is_file() and Path(args.file).stat().st_size and not args.force:
+    file = Path(args.file).expanduser()
+    if file.is_file() and file.stat().st_size and not args.force:
         raise UsageError(f"{args.file} exists, and may be a real log. Choose another name, or give --force.")
     print(ctrlab.synth(args.file, args.rows, args.seed))
 

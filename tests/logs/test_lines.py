@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ctrlab
-from ctrlab.logs import line_index, lines, segments, write_segments
+from ctrlab.logs import detect_layout, line_index, lines, segments, write_segments
 
 texts = st.lists(st.sampled_from(["a", "é点", "\n", "\r\n", "\t", "x" * 70]), max_size=60).map(
     lambda p: "".join(p).encode()
@@ -81,3 +81,42 @@ def test_what_has_no_offsets_is_refused(tmp_path):
     with pytest.raises(ctrlab.Error, match="over the text"):
         line_index(tmp_path / "log", tmp_path / "log")
     assert (tmp_path / "log").read_bytes() == b"a\n"
+
+
+def test_paths_and_counts_as_users_type_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    assert ctrlab.synth("~/log", rows=1e3, seed=1.0, threads=2.0) == tmp_path / "home/log"
+    assert len(line_index("~/log", "~/index.npy")) == len(np.load("home/index.npy")) == 1000
+    assert [segment.lines for segment in segments("~/log", 6e2)] == [600, 400]
+    assert write_segments("~/log", "~/cut", 1e3) == [tmp_path / "home/cut/segment_0.txt"]
+    assert detect_layout("~/log").is_criteo
+
+    mistakes = [
+        ("URL", lambda: ctrlab.synth("s3://bucket/log", 5)),
+        ("URL", lambda: line_index("~/log", "s3://bucket/index.npy")),
+        ("URL", lambda: write_segments("~/log", "gs://bucket/cut")),
+        ("is a folder", lambda: ctrlab.synth("home", 5)),
+        ("is a folder", lambda: line_index("~/log", "home")),
+        ("rows must be a whole number", lambda: ctrlab.synth("log", 2.5)),
+        ("lines must be 1 or more", lambda: segments("~/log", 0)),
+        ("lines must be a whole number", lambda: write_segments("~/log", "cut", "5")),
+    ]
+    for cause, mistake in mistakes:
+        with pytest.raises(ctrlab.UsageError, match=cause):
+            mistake()
+    assert os.listdir() == ["home"]
+
+
+def test_a_failed_cut_leaves_the_earlier_one_and_a_killed_one_leaves_nothing_for_long(tmp_path, monkeypatch):
+    log, out = tmp_path / "log", tmp_path / "out"
+    log.write_bytes(b"a\nb\nc\n")
+    files = write_segments(log, out, 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.modules[segments.__module__], "fingerprint", lambda path: {"bytes": 0, "mtime_ns": 0})
+        with pytest.raises(ctrlab.DataError, match="changed while"):
+            write_segments(log, out, 1)
+    assert [file.read_bytes() for file in sorted(out.iterdir())] == [b"a\nb\n", b"c\n"]
+
+    (out / ".segment_1.txt.0123abcd.partial").touch()
+    assert write_segments(log, out, 2) == files == sorted(out.iterdir())

@@ -1,3 +1,5 @@
+import hashlib
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
@@ -5,6 +7,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import OneHotEncoder
 
 import ctrlab
+from ctrlab.cli import main
 
 
 @pytest.fixture(scope="module")
@@ -19,6 +22,18 @@ def test_the_seed_decides_the_file_and_threads_do_not(tmp_path):
     )
     assert one == three != other
     assert one.count(b"\n") == 40_000 and 238 < len(one) / 40_000 < 248
+
+
+def test_a_seed_gives_the_bytes_that_it_always_gave(tmp_path):
+    text = ctrlab.synth(tmp_path / "log", 40_000).read_bytes()
+    assert hashlib.sha256(text).hexdigest()[:16] == "9a78ee72da9d2294"
+
+
+def test_the_command_does_not_replace_a_log_in_the_home_folder(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "log").write_text("real")
+    assert main(["synth", "~/log", "--rows", "5"]) == 1
+    assert "--force" in capsys.readouterr().err and (tmp_path / "log").read_text() == "real"
 
 
 def test_it_has_the_shape_of_the_kaggle_log(store):

@@ -6,23 +6,26 @@ and their effects are the same for every seed: two logs are two samples of one w
 Each column draws a rank from a power law, fitted so that it has about as many distinct tokens as the real one at 33
 thousand and at 45.8 million rows. Clicks follow a logistic model of the tokens, the numbers and one interaction. Over
 the log's seven "days" each token's effect turns, the click rate sways, and some tokens give way to new ones.
+
+Users repeat experiments by seed, so the bytes must not change: not the constants, nor the order of the arithmetic.
 """
 
 import math
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
 from ctrlab.errors import UsageError
 from ctrlab.logs.tokens import Bytes
-from ctrlab.util.files import PathLike
+from ctrlab.util.checks import whole_number
+from ctrlab.util.files import PathLike, local_path, remove_drafts, replacing
 from ctrlab.util.native import get, kernel, put, put_word, shift_right
 from ctrlab.util.progress import progress
 from ctrlab.util.splitmix import random_bits
-from ctrlab.util.threads import thread_count
+from ctrlab.util.threads import prefetched, thread_count
 
-# Columns in one group go missing together.
+# A row for each column. Columns in one group go missing together. An effect is the column's weight in the click model.
 # fmt: off
 _DENSE = np.array([  # mean and deviation of the logarithm, shift, maximum, missing share, group, effect
     (0.1, 1.6, 0, 5775, 0.454, 0, 0.22), (1.8, 2.3, -1.2, 257675, 0, 0, 0.08), (2.0, 1.6, 0, 65535, 0.215, 1, 0),
@@ -45,53 +48,65 @@ _SPARSE = np.array([  # ranks, exponent, missing share, group, effect, share of 
 # fmt: on
 _BIAS = -1.57  # gives the real click rate of 25.6%
 _DAYS = 7
-_TASK_ROWS, _MOST_ROW_BYTES = 1 << 14, 2 + 13 * 10 + 26 * 9
+_INTERACTING = (13, 16)  # C14 and C17
+# Where each of a row's draws lies in its stream of random bits. Dense columns use 0 to 12.
+_TOKEN_DRAWS = 20
+_CLICK_DRAW = 99
+_MISSING_DRAWS = 100
+_TASK_ROWS = 1 << 14
+_MOST_ROW_BYTES = 2 + 13 * 10 + 26 * 9
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
 def synth(path: PathLike, rows: int, seed: int = 0, threads: int | None = None) -> Path:
     """Write a log in the original Kaggle format."""
-    if rows < 1 or not 0 <= seed < 2**63:
-        raise UsageError(f"a synthetic log needs 1 or more rows and a seed of 0 or more, not {rows} and {seed}")
-    path, threads = Path(path), thread_count(threads)
+    path = local_path(path)
+    rows = whole_number("rows", rows, least=1, most=2**63 - 1)
+    seed = whole_number("seed", seed, least=0, most=2**63 - 1)
+    threads = thread_count(threads)
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder. Give a file, such as {path / 'synthetic.tsv'}.")
 
     def text_from(first: int) -> Bytes:
         text = np.empty(_TASK_ROWS * _MOST_ROW_BYTES, np.uint8)
-        return text[: _write_rows(text, first, min(first + _TASK_ROWS, rows), rows, seed)]
+        size = _write_rows(text, first, min(first + _TASK_ROWS, rows), rows, seed)
+        return text[:size]
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft, firsts = path.with_name(f".{path.name}.partial"), range(0, rows, _TASK_ROWS)
-    try:
-        with open(draft, "wb") as file, ThreadPoolExecutor(threads) as pool, progress("synth", rows, "rows") as bar:
-            for start in range(0, len(firsts), 8 * threads):
-                for text in pool.map(text_from, firsts[start : start + 8 * threads]):
-                    file.write(text.data)
-                    bar.update(min(_TASK_ROWS, rows - bar.n))
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    remove_drafts(path)  # of a run that was killed
+    texts = prefetched(text_from, range(0, rows, _TASK_ROWS), threads, ahead=2 * threads)
+    with replacing(path) as draft, open(draft, "wb") as file, closing(texts), progress("synth", rows, "rows") as bar:
+        for text in texts:
+            file.write(text.data)
+            bar.update(min(_TASK_ROWS, rows - bar.n))
     return path
 
 
 @kernel
 def _uniform(bits: int) -> float:
+    """Strictly between 0 and 1."""
     return (shift_right(bits, 12) + 0.5) / 2.0**52
 
 
 @kernel
 def _bell(bits: int) -> float:
-    """Four uniform numbers summed: near enough to a standard normal."""
-    return ((bits & 0xFFFF) + (bits >> 16 & 0xFFFF) + (bits >> 32 & 0xFFFF) + (bits >> 48 & 0xFFFF) - 131070) / 37837
+    """Four uniform numbers summed, less their mean and over their deviation: near enough to a standard normal."""
+    total = (bits & 0xFFFF) + (bits >> 16 & 0xFFFF) + (bits >> 32 & 0xFFFF) + (bits >> 48 & 0xFFFF)
+    return (total - 131070) / 37837
 
 
 @kernel
 def _write_integer(text: Bytes, at: int, value: int) -> int:
+    """Returns where it ends."""
     if value < 0:
         put(text, at, ord("-"))
-        at, value = at + 1, -value
-    digits, limit = 1, 10
+        at += 1
+        value = -value
+    digits = 1
+    limit = 10
     while value >= limit:
-        digits, limit = digits + 1, limit * 10
+        digits += 1
+        limit *= 10
     for place in range(at + digits - 1, at - 1, -1):
         put(text, place, ord("0") + value % 10)
         value //= 10
@@ -99,49 +114,70 @@ def _write_integer(text: Bytes, at: int, value: int) -> int:
 
 
 @kernel
+def _in_hex(identity: int) -> int:
+    """Eight hex digits as one word, the first lowest."""
+    word = 0
+    for digit in range(8):
+        word |= get(_HEX, (identity >> 4 * digit) & 15) << 8 * digit
+    return word
+
+
+@kernel
 def _write_rows(text: Bytes, first: int, stop: int, rows: int, seed: int) -> int:
-    at, spans = 0, (_SPARSE[:, 0] + 1) ** (1 - _SPARSE[:, 1]) - 1
+    """Rows `first` to `stop` of a log of `rows`. Returns their size."""
+    # With these, a rank is the inverse of the power law's distribution function at a uniform number.
+    spans = (_SPARSE[:, 0] + 1) ** (1 - _SPARSE[:, 1]) - 1
+    at = 0
     for row in range(first, stop):
-        key, time = random_bits(random_bits(seed, 0), row), row / rows
+        key = random_bits(random_bits(seed, 0), row)
+        time = row / rows
+        # A token has a lasting trait and a passing one, and its effect is a mix of the two that turns with time.
         turn = 0.9 * time - 0.45
-        lasting, passing = math.cos(turn), math.sin(turn)
+        lasting = math.cos(turn)
+        passing = math.sin(turn)
         logit = _BIAS + 0.15 * math.sin(2 * math.pi * _DAYS * time) + 0.3 * (time - 0.5)
-        label_at, at = at, at + 1
+        label_at = at  # the label is written last, when the logit is known
+        at += 1
 
         for column in range(len(_DENSE)):
             mean, deviation, shift, most, missing, group, effect = _DENSE[column]
             put(text, at, ord("\t"))
             at += 1
-            if _uniform(random_bits(key, 100 + int(group))) >= missing:
-                bits = random_bits(key, column)
-                # One draw in 256 is stretched, for the long tails of the real counts.
-                score = _bell(bits) * (1.7 if bits & 0xFF == 0 else 1.0)
-                value = math.exp(mean + deviation * score) + shift * (1 + (bits & 0xFF0 == 0x10))
-                at = _write_integer(text, at, math.floor(min(value + 0.9 * (shift < 0), most)))
-                logit += effect * score
+            if _uniform(random_bits(key, _MISSING_DRAWS + int(group))) < missing:
+                continue
+            bits = random_bits(key, column)
+            score = _bell(bits)
+            if bits & 0xFF == 0:  # one draw in 256 is stretched, for the long tails of the real counts
+                score *= 1.7
+            value = math.exp(mean + deviation * score)
+            if shift:  # I2 alone, which is often -1 and now and then lower
+                value += 2 * shift if bits & 0xFF0 == 0x10 else shift
+                value += 0.9
+            at = _write_integer(text, at, math.floor(min(value, most)))
+            logit += effect * score
 
         interaction = 0.35
         for column in range(len(_SPARSE)):
             ranks, exponent, missing, group, effect, replaced = _SPARSE[column]
             put(text, at, ord("\t"))
             at += 1
-            if missing and _uniform(random_bits(key, 100 + int(group))) < missing:
+            if missing and _uniform(random_bits(key, _MISSING_DRAWS + int(group))) < missing:
                 continue
-            drawn = (spans[column] * _uniform(random_bits(key, 20 + column)) + 1) ** (1 / (1 - exponent))
-            identity = random_bits(int(min(drawn, ranks)), 1000 * column)
+            rank = (spans[column] * _uniform(random_bits(key, _TOKEN_DRAWS + column)) + 1) ** (1 / (1 - exponent))
+            identity = random_bits(int(min(rank, ranks)), 1000 * column)
             if _uniform(identity) < replaced:
-                identity = random_bits(identity, int(2 * time + (identity & 0xFF) / 256))
+                generation = int(2 * time + (identity & 0xFF) / 256)  # each token is replaced at times of its own
+                identity = random_bits(identity, generation)
             trait = _bell(random_bits(identity, 10))
             logit += 1.15 * effect * (lasting * trait + passing * _bell(random_bits(identity, 11)))
-            interaction *= trait if column in (13, 16) else 1.0
-            word = 0
-            for digit in range(8):
-                word |= get(_HEX, identity >> 4 * digit & 15) << 8 * digit
-            put_word(text, at, word)
+            if column in _INTERACTING:
+                interaction *= trait
+            put_word(text, at, _in_hex(identity))
             at += 8
 
-        clicked = _uniform(random_bits(key, 99)) * (1 + math.exp(-logit - interaction)) < 1
-        put(text, label_at, ord("0") + clicked)
+        # The chance of a click is 1 / (1 + exp(-logit - interaction)).
+        clicked = _uniform(random_bits(key, _CLICK_DRAW)) * (1 + math.exp(-logit - interaction)) < 1
+        put(text, label_at, ord("1") if clicked else ord("0"))
         put(text, at, ord("\n"))
         at += 1
     return at

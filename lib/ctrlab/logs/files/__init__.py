@@ -5,10 +5,19 @@
 """
 
 from ctrlab.logs.files.finding import Logs, find_files, shell_order
-from ctrlab.logs.files.opening import check_unchanged, fingerprint, is_parquet, is_plain_text, open_log, reading
+from ctrlab.logs.files.opening import (
+    cache_folder,
+    check_unchanged,
+    fingerprint,
+    is_parquet,
+    is_plain_text,
+    open_log,
+    reading,
+)
 
 __all__ = [
     "Logs",
+    "cache_folder",
     "check_unchanged",
     "find_files",
     "fingerprint",
