@@ -170,6 +170,17 @@ def test_ranges_that_overlap_are_named(lake):
     assert len(flat(dataset)) == 50
 
 
+def test_a_delta_table_is_read_with_a_warning_until_it_replaces_a_file(lake):
+    (lake / "_delta_log").mkdir()
+    (lake / "_delta_log/0.json").write_text(json.dumps({"add": {"path": "ts=8/part.parquet"}}))
+    with pytest.warns(DataWarning, match="Delta Lake"):
+        assert flat(stream(lake, 8, 12)) == list(range(80, 120))
+    (lake / "_delta_log/1.json").write_text(json.dumps({"remove": {"path": "ts=8/part.parquet"}}))
+    for dataset in (stream(lake, 8, 12), stream(lake, idle_seconds=0)):
+        with pytest.raises(DataError, match="Delta Lake"):
+            next(iter(dataset))
+
+
 def test_a_lake_is_a_local_folder_and_only_a_live_one_waits(lake, monkeypatch):
     with pytest.raises(UsageError, match="is a URL"):
         stream("s3://bucket/lake")

@@ -16,6 +16,7 @@ from ctrlab.features.dataset import FeatureDataset
 from ctrlab.features.files import ParquetTable
 from ctrlab.features.packing import Run
 from ctrlab.features.partitions import Time, TimeRange, parse_bound
+from ctrlab.logs.files.table_formats import check_tables
 from ctrlab.util.files import PathLike, local_path
 
 STALLED_SECONDS = 60  # a file that stays unreadable and unchanged for this long is reported
@@ -72,6 +73,7 @@ class LakeStreamDataset(FeatureDataset):
 
     def _present(self) -> Sequence[Run]:
         listing = self._list()
+        _check_table_format(listing)
         return [Run(name, [ParquetTable(file.path)]) for name, file in listing.items()]
 
     def _identity(self) -> object:
@@ -91,6 +93,8 @@ class LakeStreamDataset(FeatureDataset):
         while True:
             names = _reading_order([name for name in listing if name not in taken], begun, shuffle)
             runs, unfinished = _open_whole_files(listing, names)
+            if runs:
+                _check_table_format(listing)
             taken.update(run.name for run in runs)
             yield runs
 
@@ -143,6 +147,11 @@ def _open_whole_files(listing: _Listing, names: list[str]) -> tuple[list[Run], d
                 raise
             unfinished[file.path] = error
     return runs, unfinished
+
+
+def _check_table_format(listing: _Listing) -> None:
+    """A Delta Lake table, say, looks like a lake, but keeps files whose rows it has replaced."""
+    check_tables([file.path for file in listing.values()], named=set())
 
 
 def _empty_rounds(seconds: float) -> Iterator[list[Run]]:
