@@ -16,13 +16,15 @@ _PIECE_BYTES = 1 << 20  # the comparison's result stays in the cache
 
 
 def index_with_numpy(path: Path, save_path: Path) -> NDArray[np.int64]:
-    text = map_text(path)[:-1]
+    """Where each line starts, found by comparing pieces of the file with a newline on all cores."""
+    text = map_text(path)[:-1]  # a newline in the last byte starts no line
 
     def starts_in(first: int) -> NDArray[np.int64]:
         return np.flatnonzero(text[first : first + _PIECE_BYTES] == ord("\n")) + (first + 1)
 
     with ThreadPoolExecutor(thread_count()) as pool:
-        offsets = np.concatenate([np.zeros(1, np.int64), *pool.map(starts_in, range(0, len(text), _PIECE_BYTES))])
+        later_starts = list(pool.map(starts_in, range(0, len(text), _PIECE_BYTES)))
+    offsets = np.concatenate([np.zeros(1, np.int64), *later_starts])
     np.save(save_path, offsets)
     return offsets
 

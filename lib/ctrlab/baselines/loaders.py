@@ -22,15 +22,17 @@ class Take:
 
     def __init__(self, files: Sequence[Path], batch_size: int, threads: int = 2) -> None:
         self._arrays = [np.asarray(np.load(file, mmap_mode="r")) for file in files]
-        self._batch_size, self._threads = batch_size, threads
+        self._batch_size = batch_size
+        self._threads = threads
 
     def _take(self, rows: Rows) -> list[Any]:
         return [*(array.take(rows, axis=0) for array in self._arrays), rows]
 
     def __iter__(self) -> Iterator[Batch]:
-        order, size = np.random.default_rng(0).permutation(len(self._arrays[0])), self._batch_size
-        job = max(1, JOB_ROWS // size) * size
-        jobs = (order[start : start + job] for start in range(0, len(order), job))
+        size = self._batch_size
+        order = np.random.default_rng(0).permutation(len(self._arrays[0]))
+        job_rows = max(1, JOB_ROWS // size) * size  # as many batches at once as `Batches` gathers
+        jobs = (order[start : start + job_rows] for start in range(0, len(order), job_rows))
         tensor = torch.from_numpy
         for label, dense, sparse, row in prefetched(self._take, jobs, self._threads, 2 * self._threads):
             for start in range(0, len(row), size):
@@ -42,13 +44,16 @@ class Jittery:
     """A source or a map-style dataset in which one row in `every` takes `seconds` longer, as on a network disk."""
 
     def __init__(self, source: Any, every: int, seconds: float) -> None:
-        self._source, self._every, self._seconds = source, every, seconds
+        self._source = source
+        self._every = every
+        self._seconds = seconds
 
     def __len__(self) -> int:
         return len(self._source)
 
     def _stall(self, rows: Rows | Sequence[int]) -> None:
-        time.sleep(self._seconds * np.count_nonzero(np.asarray(rows) % self._every == self._every - 1))
+        is_slow = np.asarray(rows) % self._every == self._every - 1
+        time.sleep(self._seconds * np.count_nonzero(is_slow))
 
     def take(self, rows: Rows) -> Batch:
         self._stall(rows)

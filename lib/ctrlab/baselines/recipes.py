@@ -39,9 +39,12 @@ class LargeTxtDataset(Dataset[torch.Tensor]):
         share_file: bool = False,
     ) -> None:
         """With `share_file`, forked workers go on using the parent's open file, as in the recipe."""
-        self.txt_path, self.line_index, self.delimiter, self.transform = txt_path, line_index, delimiter, transform
+        self.txt_path = txt_path
+        self.line_index = line_index
+        self.delimiter = delimiter
+        self.transform = transform
         self._share_file = share_file
-        self._files: dict[int, IO[str]] = {}
+        self._files: dict[int, IO[str]] = {}  # by process
         if share_file:
             self._file()
 
@@ -76,8 +79,11 @@ class IterableCriteoDataset(IterableDataset[Row]):
         shuffle: bool = True,
         buffer_size: int = 100000,
     ) -> None:
-        self.file_list, self.batch_size, self.word2id = list(file_list), batch_size, word2id
-        self.shuffle, self.buffer_size = shuffle, buffer_size
+        self.file_list = list(file_list)
+        self.batch_size = batch_size
+        self.word2id = word2id
+        self.shuffle = shuffle
+        self.buffer_size = buffer_size
 
     def _rows(self) -> Iterator[Row]:
         unseen = len(self.word2id)
@@ -101,6 +107,7 @@ class IterableCriteoDataset(IterableDataset[Row]):
             if len(buffer) < self.buffer_size:
                 buffer.append(row)
                 continue
+            # The recipe draws a batch of places for each row, and uses the first. That is most of its time.
             place = [random.randint(0, self.buffer_size - 1) for _ in range(self.batch_size)][0]  # noqa: RUF015
             yield buffer[place]
             buffer[place] = row

@@ -2,11 +2,13 @@
 
 Each does the work of `prepare`: a vocabulary with counts for each column, ids by falling count with ties in byte order,
 and everything saved. They save one array a column, and so are spared turning columns into rows. Each returns its rows.
+
+Each imports its own libraries, so that a process which runs one peer is not charged for the memory of the others.
 """
 
 import pickle
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,8 @@ from numpy.typing import NDArray
 from ctrlab.logs.layout import Layout
 from ctrlab.util.threads import thread_count
 
+_FIRST_ID = 2  # 0 is for a missing token, and 1 for an unknown one
+
 
 def saved_ids(out: Path, layout: Layout) -> NDArray[np.int32]:
     """What a peer wrote, as `Batch.sparse`."""
@@ -26,22 +30,30 @@ def saved_ids(out: Path, layout: Layout) -> NDArray[np.int32]:
 def with_loops(text: Path, layout: Layout, out: Path) -> int:
     """The recipe's way: one pass of Python to count, and another to encode."""
 
-    def rows() -> Any:
+    def rows() -> Iterator[list[str]]:
         with open(text, encoding="utf-8", newline="\n") as file:
             yield from (line.rstrip("\n").split("\t") for line in file)
 
-    first = len(layout.numbers)
+    first_token = len(layout.numbers)
     counters: list[Counter[str]] = [Counter() for _ in layout.sparse]
     for fields in rows():
-        for counter, token in zip(counters, fields[first:], strict=True):
+        for counter, token in zip(counters, fields[first_token:], strict=True):
             counter[token] += 1
-    ranked = [sorted((-count, token) for token, count in counter.items() if token) for counter in counters]
-    word2id = [{"": 0} | {token: i for i, (_, token) in enumerate(tokens, 2)} for tokens in ranked]
+
+    ranked = []
+    word2id = []
+    for counter in counters:
+        by_count = sorted((-count, token) for token, count in counter.items() if token)
+        ranked.append(by_count)
+        word2id.append({"": 0} | {token: number for number, (_, token) in enumerate(by_count, _FIRST_ID)})
+
     count = counters[0].total()
-    numbers, ids = np.empty((count, first), np.float32), np.empty((count, len(word2id)), np.int32)
+    numbers = np.empty((count, first_token), np.float32)
+    ids = np.empty((count, len(word2id)), np.int32)
     for row, fields in enumerate(rows()):
-        numbers[row] = [float(field or "nan") for field in fields[:first]]
-        ids[row] = [known[token] for known, token in zip(word2id, fields[first:], strict=True)]
+        numbers[row] = [float(field or "nan") for field in fields[:first_token]]
+        ids[row] = [known[token] for known, token in zip(word2id, fields[first_token:], strict=True)]
+
     out.mkdir(parents=True, exist_ok=True)
     (out / "tokens.pkl").write_bytes(pickle.dumps(ranked))
     np.save(out / "numbers.npy", numbers)
@@ -121,15 +133,15 @@ def _save(
 
     def save_tokens(column: int) -> None:
         codes, tokens = factorize(layout.sparse[column])
-        counts = np.bincount(codes + 1)[1:]
+        counts = np.bincount(codes + 1)[1:]  # without the missing
         if isinstance(tokens, np.ndarray):
-            order = np.argsort(-counts << 32 | tokens)
+            order = np.argsort((-counts << 32) | tokens)  # one key for both: falling count, then the 32-bit token
         else:
             table = pa.table({"count": counts, "token": tokens})
             order = pc.sort_indices(table, [("count", "descending"), ("token", "ascending")]).to_numpy()
-        final = np.zeros(len(order) + 1, np.int32)
-        final[order] = np.arange(2, len(order) + 2)
-        np.save(out / f"ids-{column}.npy", final.take(codes))
+        id_of_code = np.zeros(len(order) + 1, np.int32)  # code -1 takes the extra 0 at the end
+        id_of_code[order] = np.arange(len(order)) + _FIRST_ID
+        np.save(out / f"ids-{column}.npy", id_of_code.take(codes))
         ranked = pa.table({"token": tokens.take(order), "count": counts.take(order)})
         with pa.ipc.new_file(str(out / f"tokens-{column}.arrow"), ranked.schema) as writer:
             writer.write_table(ranked)
