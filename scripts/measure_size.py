@@ -1,6 +1,6 @@
 """The figures of docs/speed.md that no notebook measures: the full 45.8M rows, memory against rows, and other inputs.
 
-Takes about five minutes and 30 GB in FOLDER, and prints one line for each figure. Run it on an idle machine.
+Takes about five minutes and 30 GB in FOLDER, and prints each figure. Run it on an idle machine.
 """
 
 import argparse
@@ -8,45 +8,56 @@ import gc
 import gzip
 import os
 import shutil
-import statistics
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import pandas as pd
 
 import ctrlab
 from ctrlab.lab import measure
 from ctrlab.logs.files import open_log
+from ctrlab.util.files import local_path, replacing
 
 KAGGLE_ROWS = 45_840_617
-PIECE = 1 << 22
+STORED_ROW_BYTES = 160
+PIECE = 1 << 22  # bytes
+REPEATS = 3
 
 
 def synthetic(folder: Path, rows: int) -> Path:
-    if not (log := folder / f"synthetic-{rows}.tsv").exists():
-        print(f"synth, {rows:,} rows: {measure.seconds(lambda: ctrlab.synth(log, rows)):.1f} s")
+    log = folder / f"synthetic-{rows}.tsv"
+    if not log.exists():
+        seconds = measure.seconds(lambda: ctrlab.synth(log, rows))
+        print(f"synth, {rows:,} rows: {seconds:.1f} s")
     return log
 
 
 def preparing(log: Path) -> Callable[[], ctrlab.Store]:
-    shutil.rmtree(log.with_name("store"), ignore_errors=True)
-    return partial(ctrlab.prepare, log, log.with_name("store"), quiet=True)
+    """The work of preparing it anew. The old store is removed now, before any clock starts."""
+    store = log.with_name("store")
+    shutil.rmtree(store, ignore_errors=True)
+    return partial(ctrlab.prepare, log, store, quiet=True)
 
 
-def median_seconds(log: Path, repeats: int = 3) -> float:
-    return statistics.median(measure.seconds(preparing(log)) for _ in range(repeats))
+def seconds_to_prepare(*logs: Path) -> pd.DataFrame:
+    runs = measure.in_turns(lambda log: {"method": log.name, "seconds": measure.seconds(preparing(log))}, logs, REPEATS)
+    return measure.summarise(runs, "seconds")
 
 
-def read_through(path: Path) -> None:
-    buffer = bytearray(PIECE)
-    with open_log(path) as file:
-        while file.readinto(buffer):
-            pass
+def seconds_to_decompress(packed: Path) -> pd.DataFrame:
+    openers: dict[str, Any] = {"zlib": gzip.open, "as prepare does": open_log}
 
+    def run(method: str) -> dict[str, Any]:
+        start = time.perf_counter()
+        with openers[method](packed) as file:
+            while file.read(PIECE):
+                pass
+        return {"method": f"decompress alone, {method}", "seconds": time.perf_counter() - start}
 
-def read_with_zlib(path: Path) -> None:
-    with gzip.open(path) as file:
-        while file.read(PIECE):
-            pass
+    return measure.summarise(measure.in_turns(run, openers, REPEATS), "seconds")
 
 
 def write_through(path: Path, size: int) -> None:
@@ -57,39 +68,46 @@ def write_through(path: Path, size: int) -> None:
 
 
 def other_inputs(folder: Path) -> None:
-    log, commas, packed = synthetic(folder, 4_000_000), folder / "commas.csv", folder / "packed.gz"
+    """The same rows with tabs, with commas, and gzipped."""
+    log = synthetic(folder, 4_000_000)
+    commas = folder / "commas.csv"
+    packed = folder / "packed.gz"
     if not packed.exists():
         commas.write_bytes(log.read_bytes().replace(b"\t", b","))
-        with open(log, "rb") as source, gzip.open(packed, "wb", compresslevel=1) as target:
+        with open(log, "rb") as source, replacing(packed) as draft, gzip.open(draft, "wb", compresslevel=1) as target:
             shutil.copyfileobj(source, target)
-    for path in (log, commas, packed):
-        print(f"prepare {path.name}: {median_seconds(path):.2f} s")
-    for read in (read_with_zlib, read_through):
-        seconds = statistics.median(measure.seconds(partial(read, packed)) for _ in range(3))
-        print(f"decompress alone, {read.__name__}: {seconds:.2f} s")
+    print(seconds_to_prepare(log, commas, packed))
+    print(seconds_to_decompress(packed))
 
 
 def same_tokens(folder: Path) -> None:
-    once, tenfold = synthetic(folder, 1_000_000), folder / "tenfold.tsv"
+    """Ten times the rows, and no new token: memory should follow the vocabulary."""
+    once = synthetic(folder, 1_000_000)
+    tenfold = folder / "tenfold.tsv"
     with open(tenfold, "wb") as file:
         file.writelines([once.read_bytes()] * 10)
-    for log in (once, tenfold):
-        seconds, peak = median_seconds(log), measure.peak_memory_alone(preparing(log))
-        print(f"prepare {log.name}: {seconds:.2f} s, {peak / 2**20:.0f} MiB")
+    table = seconds_to_prepare(once, tenfold)
+    table["peak_mib"] = [measure.peak_memory_alone(preparing(log)) / 2**20 for log in (once, tenfold)]
+    print(table)
     tenfold.unlink()
 
 
 def full_size(folder: Path) -> None:
-    print(f"prepare 4M rows: {4 / median_seconds(synthetic(folder, 4_000_000)):.2f}M rows/s")
+    """As many rows as Criteo's Kaggle log, beside what the disk alone would take."""
+    seconds = seconds_to_prepare(synthetic(folder, 4_000_000))["seconds"].item()
+    print(f"prepare 4M rows: {4 / seconds:.2f}M rows/s")
+
     log = synthetic(folder, KAGGLE_ROWS)
     measure.forget_file(log)
-    print(f"read {log.stat().st_size / 1e9:.2f} GB from the disk: {measure.seconds(lambda: read_through(log)):.1f} s")
-    seconds = measure.seconds(lambda: write_through(folder / "written", 160 * KAGGLE_ROWS))
+    seconds = measure.seconds(lambda: measure.read_through(log))
+    print(f"read {log.stat().st_size / 1e9:.2f} GB from the disk: {seconds:.1f} s")
+    seconds = measure.seconds(lambda: write_through(folder / "written", STORED_ROW_BYTES * KAGGLE_ROWS))
     print(f"write as much as the store takes to the disk: {seconds:.1f} s")
     (folder / "written").unlink()
-    for cache in ("warm", "cold"):
+
+    for cache, set_cache in (("warm", measure.read_through), ("cold", measure.forget_file)):
         work = preparing(log)
-        read_through(log) if cache == "warm" else measure.forget_file(log)
+        set_cache(log)
         with measure.PeakMemory() as memory:
             seconds = measure.seconds(work)
         rate = KAGGLE_ROWS / seconds / 1e6
@@ -98,6 +116,7 @@ def full_size(folder: Path) -> None:
 
 
 def epochs(folder: Path) -> None:
+    """Passes over the full-size store, beside a sequential read of its file."""
     file = ctrlab.prepare(synthetic(folder, KAGGLE_ROWS), folder / "store", quiet=True).file
 
     def epoch(order: str) -> int:
@@ -105,7 +124,7 @@ def epochs(folder: Path) -> None:
         return sum(batch.row.shape[0] for batch in batches)
 
     def sequential() -> int:
-        read_through(file)
+        measure.read_through(file)
         return KAGGLE_ROWS
 
     def forget() -> None:
@@ -116,7 +135,7 @@ def epochs(folder: Path) -> None:
         "sequential read, cold": sequential,
         "block order, cold": partial(epoch, "block"),
     }
-    print(measure.race(cold, 3, "sequential read, cold", before_each=forget))
+    print(measure.race(cold, REPEATS, "sequential read, cold", before_each=forget))
     print(measure.race({"global order, warm": partial(epoch, "global")}))
     with measure.PeakMemory() as memory:
         print(f"{epoch('global'):,} rows", end=" ")
@@ -126,7 +145,7 @@ def epochs(folder: Path) -> None:
 if __name__ == "__main__":
     steps = {step.__name__: step for step in (other_inputs, same_tokens, full_size, epochs)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=local_path)
     parser.add_argument("--only", nargs="+", choices=list(steps), default=list(steps))
     args = parser.parse_args()
     print(measure.describe_hardware())
