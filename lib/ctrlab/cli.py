@@ -110,8 +110,8 @@ def _report(args: argparse.Namespace) -> None:
     from ctrlab.lab.report import make_report
     from ctrlab.logs.files import shell_order
 
-    failed = make_report(shell_order(args.logs), Path(args.out), args.preset, args.only, dict(args.p), _layout(args))
-    print(Path(args.out, "index.html").absolute())
+    failed = make_report(shell_order(args.logs), args.out, args.preset, args.only, dict(args.p), _layout(args))
+    print(Path(args.out, "index.html").expanduser().absolute())
     if failed:
         raise Error(f"{', '.join(failed)} failed. The output so far is in {Path(args.out, 'notebooks')}.")
 
@@ -165,8 +165,8 @@ def _synth(args: argparse.Namespace) -> None:
 
 
 def _notebooks(args: argparse.Namespace) -> None:
-    from ctrlab.lab.notebooks import hand_over
+    from ctrlab.lab.notebooks import copy_notebooks
 
-    for kept in hand_over(Path(args.folder)):
+    for kept in copy_notebooks(args.folder):
         warnings.warn(f"kept your edited {kept}", DataWarning, stacklevel=1)
-    print(Path(args.folder).absolute())
+    print(Path(args.folder).expanduser().absolute())

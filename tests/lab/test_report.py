@@ -1,15 +1,19 @@
 import gzip
 import json
+import os
 import re
+import tempfile
 
 import nbformat
 import pandas as pd
 import pytest
 from logs_by_hand import HEADER, as_text, assert_holds, criteo_rows
 
+from ctrlab import UsageError
 from ctrlab.cli import main
-from ctrlab.lab import notebooks
+from ctrlab.lab import kernel, notebooks
 from ctrlab.lab.inputs import Inputs
+from ctrlab.lab.page import Page
 
 PARAMETERS = 'data = ""\nout = ""\nlayout = {}\nrows = 10\nending = "decide"'
 BODY = """
@@ -41,6 +45,7 @@ def two_notebooks(tmp_path, monkeypatch):
     monkeypatch.setattr(notebooks, "shipped", lambda _: tmp_path)
 
 
+@pytest.mark.slow
 def test_a_report_with_a_failure_and_its_repair(tmp_path, capsys, two_notebooks):
     log, out = tmp_path / "<b>$_{a$ 'day'.csv", tmp_path / "report {x}"
     log.write_text("click,=1+1\n0,a\n1,b\n")
@@ -82,3 +87,46 @@ def test_a_report_inside_the_logs_folder_is_no_log(tmp_path):
     (tmp_path / "day_0").write_text(as_text(criteo_rows(50)))
     assert Inputs(str(tmp_path), tmp_path / "report", rows=30).prepared()
     assert Inputs(str(tmp_path), tmp_path / "report", rows=30).total_rows == 50
+
+
+@pytest.mark.parametrize("command", [["report", "--out"], ["notebooks"]])
+def test_a_url_is_no_folder(tmp_path, monkeypatch, capsys, command):
+    monkeypatch.chdir(tmp_path)
+    assert main([*command, "s3://bucket/report"]) == 1
+    assert "is a URL" in capsys.readouterr().err
+    for make in (lambda out: Inputs("", out, 10), lambda out: Page("01_first", out, "rows")):
+        with pytest.raises(UsageError, match="is a URL"):
+            make("s3://bucket/report")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    assert main(["notebooks", "~/mine"]) == 0 and capsys.readouterr().out == f"{tmp_path}/home/mine\n"
+    assert Inputs("", "~/mine", 1e1).text.parent == tmp_path / "home/mine/work"
+    Page("01_first", "~/mine", "rows").decide("Do.", "None.", "figure")
+    assert (tmp_path / "home/mine/results/01_first.json").exists() and os.listdir(tmp_path) == ["home"]
+
+
+@pytest.mark.parametrize("name", ["index.html", "results.json", "notebooks/01_segment.ipynb"])
+def test_a_users_own_file_is_not_overwritten(tmp_path, capsys, name):
+    (tmp_path / "notebooks").mkdir()
+    (tmp_path / name).write_text('{"mine": 1}')
+    assert main(["report", "--out", str(tmp_path), "--only", "1"]) == 1
+    assert f"would overwrite {tmp_path / name}" in capsys.readouterr().err
+    assert [path.read_text() for path in tmp_path.rglob("*.*")] == ['{"mine": 1}']
+
+
+def test_with_no_room_for_sockets_a_link_will_do(tmp_path, monkeypatch, capsys):
+    long = tmp_path / ("x" * 95)
+    long.mkdir()
+    monkeypatch.setattr(kernel, "_SHORT_FOLDER", str(tmp_path / "absent"))
+    monkeypatch.setattr(tempfile, "tempdir", str(long))
+    assert main(["report", "--out", str(tmp_path / "report")]) == 1
+    assert "Set TMPDIR" in capsys.readouterr().err and not (tmp_path / "report").exists()
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:
+        os.symlink(long, f"{short}/link")
+        monkeypatch.setenv("TMPDIR", f"{short}/link")
+        monkeypatch.setattr(tempfile, "tempdir", None)
+        assert kernel.short_temporary_folder() == f"{short}/link"

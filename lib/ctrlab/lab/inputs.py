@@ -4,13 +4,14 @@ The whole log is prepared once, into `OUT/prepared`. Everything else works on at
 grows with the file. Working files go to `OUT/work`, where the other notebooks find and reuse them.
 """
 
+import copy
 import itertools
 import re
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,40 +23,52 @@ from ctrlab.logs.files import is_plain_text
 from ctrlab.logs.layout import LAYOUT_OPTIONS
 from ctrlab.preparing import prepare
 from ctrlab.store import Store
-from ctrlab.util.files import PathLike, digest
+from ctrlab.util.checks import whole_number
+from ctrlab.util.files import PathLike, digest, local_path, replacing
 
 _ROWS_AT_ONCE = 1 << 16
 
 
 class Inputs:
+    """`rows` is how many there are to measure on, and `total_rows` how many the whole log has."""
+
     def __init__(
         self, data: str | Sequence[str], out: PathLike, rows: int, seed: int = 0, layout: dict[str, Any] | None = None
     ) -> None:
-        if not isinstance(layout or {}, dict) or not set(layout or {}) <= set(LAYOUT_OPTIONS):
+        options = layout or {}
+        if not isinstance(options, dict) or not set(options) <= set(LAYOUT_OPTIONS):
             raise UsageError(f"layout takes a mapping with any of {', '.join(LAYOUT_OPTIONS)}, not {layout!r}")
-        if not isinstance(rows, int) or rows < 1:
-            raise UsageError(f"rows must be a whole number of 1 or more, not {rows!r}")
-        self._data, self._out, self._wanted, self._seed, self._options = data, Path(out), rows, seed, layout or {}
+        self._data = data
+        self._out = local_path(out)
+        self._wanted_rows = whole_number("rows", rows, 1)
+        self._seed = whole_number("seed", seed)
+        self._layout_options = options
+        self._is_stand_in = (
+            False  # synthetic rows beside the reader's, whose store in OUT/prepared they must not replace
+        )
         self.is_synthetic = not data
-        self.scratch = Path(out, "work").absolute()
+        self.scratch = (self._out / "work").absolute()
         self.scratch.mkdir(parents=True, exist_ok=True)
-        self.total_rows = rows if self.is_synthetic else len(self.whole)
-        self.rows = min(rows, self.total_rows)
-        self._stands_in = False
+        self.total_rows = self._wanted_rows if self.is_synthetic else len(self.whole)
+        self.rows = min(self._wanted_rows, self.total_rows)
 
     @cached_property
     def whole(self) -> Store:
         """The whole log, with every token."""
+        if self._is_stand_in:
+            return self.prepared()
         if self.is_synthetic:
-            return self.prepared() if self._stands_in else prepare(self.text, self._out / "prepared", quiet=True)
-        return prepare(self._data, self._out / "prepared", **self._options)
+            return prepare(self.text, self._out / "prepared", quiet=True)
+        return prepare(self._data, self._out / "prepared", **self._layout_options)
 
     @property
     def description(self) -> str:
         if self.is_synthetic:
             return f"{self.rows:,} synthetic rows"
-        sources = self.whole.manifest["sources"]
-        name = Path(sources[0]["path"]).name + f" and {len(sources) - 1} more" * (len(sources) > 1)
+        first, *others = self.whole.manifest["sources"]
+        name = Path(first["path"]).name
+        if others:
+            name += f" and {len(others)} more"
         share = f"the first {self.rows:,} of " if self.rows < self.total_rows else ""
         return f"{name} ({share}{self.total_rows:,} rows)"
 
@@ -87,27 +100,41 @@ class Inputs:
         if self.is_synthetic:
             path = self.scratch / f"synthetic-{self.rows}-{self._seed}.tsv"
             return path if path.exists() else synth(path, self.rows, self._seed)
-        names = (f"{kind}-{self.rows}-{self.whole.manifest['recipe']}.tsv" for kind in ("head", "rewritten"))
-        copied, rewritten = (self.scratch / name for name in names)
-        if not copied.exists() and not rewritten.exists():
-            with open(draft := copied.with_suffix(".partial"), "wb") as target:
-                if not (as_it_is := self._copy_head(target)):
-                    target.truncate(target.seek(0))
-                    for start in range(0, self.rows, _ROWS_AT_ONCE):
-                        target.write(_as_text(self.whole, start, min(start + _ROWS_AT_ONCE, self.rows)))
-            draft.replace(copied if as_it_is else rewritten)
-        return copied if copied.exists() else rewritten
+        ending = f"{self.rows}-{self.whole.manifest['recipe']}.tsv"
+        copied = self.scratch / f"head-{ending}"
+        rewritten = self.scratch / f"rewritten-{ending}"
+        for path in (copied, rewritten):
+            if path.exists():
+                return path
+        if self._has_plain_head():
+            self._copy_head(copied)
+            return copied
+        self._rewrite_head(rewritten)
+        return rewritten
 
-    def _copy_head(self, target: BinaryIO) -> bool:
-        """False unless the log begins with `rows` lines that any peer would read as we do."""
-        manifest, first = self.whole.manifest, self.whole.manifest["sources"][0]
-        found = Layout(**first["layout"] | {key: tuple(first["layout"][key]) for key in ("columns", "dense", "sparse")})
-        if found != self.layout or manifest["skipped"] or manifest["padded"] or not is_plain_text(first["path"]):
+    def _has_plain_head(self) -> bool:
+        """Whether the log begins with `rows` lines that any peer would read as we do."""
+        manifest = self.whole.manifest
+        first = manifest["sources"][0]
+        names = {key: tuple(first["layout"][key]) for key in ("columns", "dense", "sparse")}  # lists, in JSON
+        stored = Layout(**first["layout"] | names)
+        if stored != self.layout or manifest["skipped"] or manifest["padded"] or not is_plain_text(first["path"]):
             return False
-        ordinary = re.compile(rb"(?=\s*\S)(?:[-+.0-9eE]*+\t){%d}[^\r]*+" % len(found.numbers))
-        with open(first["path"], "rb") as source:
-            lines = itertools.takewhile(ordinary.fullmatch, itertools.islice(source, self.rows))
-            return sum(bool(target.write(line)) for line in lines) == self.rows
+        # Not blank, its numbers in plain digits, and no carriage return.
+        plain_line = re.compile(rb"(?=\s*\S)(?:[-+.0-9eE]*+\t){%d}[^\r]*+" % len(stored.numbers))
+        with open(first["path"], "rb") as log:
+            plain_lines = itertools.takewhile(plain_line.fullmatch, itertools.islice(log, self.rows))
+            return sum(1 for _ in plain_lines) == self.rows
+
+    def _copy_head(self, path: Path) -> None:
+        source = self.whole.manifest["sources"][0]["path"]
+        with open(source, "rb") as log, replacing(path) as draft, open(draft, "wb") as head:
+            head.writelines(itertools.islice(log, self.rows))
+
+    def _rewrite_head(self, path: Path) -> None:
+        with replacing(path) as draft, open(draft, "wb") as head:
+            for start in range(0, self.rows, _ROWS_AT_ONCE):
+                head.write(_as_text(self.whole, start, min(start + _ROWS_AT_ONCE, self.rows)))
 
     def prepared(self, **settings: Any) -> Store:
         """`text`, prepared with these settings."""
@@ -122,28 +149,32 @@ class Inputs:
             return self
         if self.is_synthetic:
             return self.synthetic(rows)
-        fewer = object.__new__(Inputs)
-        vars(fewer).update({name: value for name, value in vars(self).items() if name != "text"}, rows=rows)
+        fewer = copy.copy(self)  # shares the whole store
+        fewer.rows = whole_number("rows", rows, 1)
+        vars(fewer).pop("text", None)  # cached, for the longer head
         return fewer
 
     def synthetic(self, rows: int | None = None) -> "Inputs":
         """For what the reader's log cannot show."""
-        stand_in = Inputs("", self._out, rows or self._wanted, self._seed)
-        stand_in._stands_in = True
+        stand_in = Inputs("", self._out, rows or self._wanted_rows, self._seed)
+        stand_in._is_stand_in = True
         return stand_in
 
     def at_size(self) -> "Inputs":
         """For speeds, which a small log cannot show."""
-        return self if self.rows == self._wanted else self.synthetic()
+        return self if self.rows == self._wanted_rows else self.synthetic()
 
 
 def _as_text(store: Store, start: int, stop: int) -> bytes:
+    """Those rows as tab-separated lines, in which a missing value is an empty field."""
     batch = store[start:stop]
     numbers = np.column_stack([batch.label, batch.dense]) if store.labelled else batch.dense
-    fields = [
-        pa.array(np.ascontiguousarray(column), from_pandas=True).cast(pa.string()).fill_null("") for column in numbers.T
-    ]
+    fields = []
+    for values in numbers.T:
+        with_nulls = pa.array(np.ascontiguousarray(values), from_pandas=True)  # NaN becomes null
+        fields.append(with_nulls.cast(pa.string()).fill_null(""))
     for column, ids in zip(store.vocab.values(), batch.sparse.T, strict=True):
         tokens = column.tokens.take(np.ascontiguousarray(ids)).cast(pa.string())
         fields.append(pc.replace_substring_regex(tokens, r"[\t\r\n]", "_"))
-    return "".join(f"{line}\n" for line in pc.binary_join_element_wise(*fields, "\t").to_pylist()).encode()
+    lines = pc.binary_join_element_wise(*fields, "\t").to_pylist()
+    return "".join(f"{line}\n" for line in lines).encode()

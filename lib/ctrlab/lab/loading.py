@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from ctrlab.store import Store
 from ctrlab.store.textlog import TextLog
 
 RECIPE_BATCH = 256  # the recipes' own
+_MODULES: dict[str, Any] = {"recipe": plain, "ctrlab": recipes}  # whose code a dataset is
 
 
 class Loaders:
@@ -32,16 +34,17 @@ class Loaders:
     """
 
     def __init__(self, inputs: Inputs, buffer_size: int) -> None:
-        fits = inputs.layout.is_criteo and inputs.layout.label is not None
-        self.inputs = inputs.at_size() if fits else inputs.synthetic()
+        self.inputs = inputs.at_size() if inputs.layout.is_criteo else inputs.synthetic()
         self.buffer_size = buffer_size
         store = self.inputs.prepared()
-        self._store, self._vocab = store.path, store.vocab
+        self._store_path = store.path
+        self._vocab = store.vocab
         folder = self.inputs.scratch / f"loaders-{store.fingerprint}"
-        self._numbers, self._index = folder / "numbers.txt", folder / "index.npy"
+        self._numbers = folder / "numbers.txt"
+        self._index = folder / "index.npy"
         self._arrays = [folder / f"{field}.npy" for field in ("label", "dense", "sparse")]
         self.files = [store.file, self.inputs.text, self._numbers, *self._arrays]
-        if not self._index.exists():
+        if not self._index.exists():  # it is written last
             folder.mkdir(exist_ok=True)
             self._write_copies(store)
 
@@ -54,8 +57,11 @@ class Loaders:
 
     @cached_property
     def _iterables(self) -> dict[str, Any]:
-        arguments = [self.inputs.text], RECIPE_BATCH, recipes.build_word2id(self.inputs.text), True, self.buffer_size
-        return {"recipe": plain.IterableCriteoDataset(*arguments), "ctrlab": recipes.IterableCriteoDataset(*arguments)}
+        word2id = recipes.build_word2id(self.inputs.text)
+        return {
+            code: module.IterableCriteoDataset([self.inputs.text], RECIPE_BATCH, word2id, buffer_size=self.buffer_size)
+            for code, module in _MODULES.items()
+        }
 
     def iterable(self, code: str) -> Any:
         """The dataset with a reservoir, in the "recipe"'s code or in "ctrlab"'s."""
@@ -63,11 +69,10 @@ class Loaders:
 
     def map_style(self, code: str) -> Any:
         """The dataset with a line index, likewise."""
-        dataset: Any = plain.LargeTxtDataset if code == "recipe" else recipes.LargeTxtDataset
-        return dataset(self._numbers, np.load(self._index))
+        return _MODULES[code].LargeTxtDataset(self._numbers, np.load(self._index))
 
     def store(self) -> Store:
-        return Store(self._store)
+        return Store(self._store_path)
 
     def text(self) -> TextLog:
         return TextLog(self.inputs.text, self._vocab, self.inputs.layout)
@@ -82,8 +87,8 @@ class Loaders:
 
 def data_loader(dataset: Any, workers: int = 0, prefetch_factor: int = 2, **settings: Any) -> DataLoader[Any]:
     """As the recipes have it: a map-style dataset is shuffled here, and `Batches` is batched already."""
-    size, shuffle = None if isinstance(dataset, Batches) else RECIPE_BATCH, not isinstance(dataset, Iterable)
-    settings = {"batch_size": size, "shuffle": shuffle} | settings
+    settings.setdefault("batch_size", None if isinstance(dataset, Batches) else RECIPE_BATCH)
+    settings.setdefault("shuffle", not isinstance(dataset, Iterable))
     return DataLoader(dataset, num_workers=workers, prefetch_factor=prefetch_factor if workers else None, **settings)
 
 
@@ -93,25 +98,31 @@ def watch(loader: Iterable[Any], budget_s: float = np.inf, step_ms: float = 0, l
     The pass is cut short `budget_s` after the first batch, once `least` more have come. Its rate is then counted from
     the first batch, as a long epoch would forget its start. The waits and the share `waiting` leave that one out.
     """
-    clock, waits, rows, first_rows = time.perf_counter, [], 0, 0
-    began = start = asked = clock()
+    waits = []
+    rows = 0
+    first_batch_rows = 0
+    began = first_arrived = asked = time.perf_counter()
     for batch in loader:
-        arrived = clock()
+        arrived = time.perf_counter()
         waits.append(arrived - asked)
         rows += (batch[-1] if isinstance(batch, tuple | list) else batch).shape[0]
-        if not first_rows:
-            start, first_rows = arrived, rows
-        if arrived - start > budget_s and len(waits) > least:
-            rate = (rows - first_rows) / (arrived - start)
+        if len(waits) == 1:
+            first_arrived = arrived
+            first_batch_rows = rows
+        if arrived - first_arrived > budget_s and len(waits) > least:
+            ended = arrived
+            rate = (rows - first_batch_rows) / (ended - first_arrived)
             break
         if step_ms:
             time.sleep(step_ms / 1e3)
-        asked = clock()
+        asked = time.perf_counter()
     else:
-        rate = rows / (asked - began)
-    median, p99 = np.percentile(waits[1:] or [0], [50, 99]) * 1e3
-    waiting = sum(waits[1:]) / (max(arrived, asked) - start)
-    return {"rate": rate, "first_ms": waits[0] * 1e3, "median_ms": median, "p99_ms": p99, "waiting": waiting}
+        ended = asked
+        rate = rows / (ended - began)
+    first_wait, *later_waits = waits
+    median_ms, p99_ms = np.percentile(later_waits or [0], [50, 99]) * 1e3
+    waiting = sum(later_waits) / (ended - first_arrived)
+    return {"rate": rate, "first_ms": first_wait * 1e3, "median_ms": median_ms, "p99_ms": p99_ms, "waiting": waiting}
 
 
 def memory_mib(make: Callable[[], Iterable[Any]]) -> float:
@@ -121,14 +132,19 @@ def memory_mib(make: Callable[[], Iterable[Any]]) -> float:
     """
     if sys.platform != "linux":
         return np.nan
-    process = multiprocessing.get_context("fork").Process(target=_run_a_while, args=(make,))
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_run_a_while, args=(make, theirs))
     with PeakMemory(interval=0.03) as memory:
         process.start()
+        wait([ours, process.sentinel])  # until the queues are full, or it has failed
+        memory.sample()  # on a busy machine the sampling thread can miss the loader's whole life
+        ours.send("sampled")
         process.join()
     return memory.bytes / 2**20 if process.exitcode == 0 else np.nan
 
 
-def _run_a_while(make: Callable[[], Iterable[Any]]) -> None:
+def _run_a_while(make: Callable[[], Iterable[Any]], parent: Connection) -> None:
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork, and it would wait for them
     gc.freeze()  # a collection would write to every inherited object, and so copy it
     batches = iter(make())
@@ -137,4 +153,6 @@ def _run_a_while(make: Callable[[], Iterable[Any]]) -> None:
     for _ in batches:
         if time.perf_counter() > until:
             break
-    time.sleep(0.1)
+    time.sleep(0.1)  # workers fill their queues
+    parent.send("full")
+    parent.poll(timeout=10)  # not for ever, as the parent may be interrupted

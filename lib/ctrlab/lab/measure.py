@@ -110,7 +110,7 @@ class PeakMemory:
     def bytes(self) -> int:
         return self.peak - self.start
 
-    def _sample(self) -> None:
+    def sample(self) -> None:
         me = psutil.Process()
         total = 0
         for process in [me, *me.children(recursive=True)]:
@@ -120,10 +120,10 @@ class PeakMemory:
 
     def _watch(self) -> None:
         while not self._done.wait(self._interval):
-            self._sample()
+            self.sample()
 
     def __enter__(self) -> Self:
-        self._sample()
+        self.sample()
         self.start = self.peak
         self._sampler.start()
         return self
@@ -131,7 +131,7 @@ class PeakMemory:
     def __exit__(self, *_: object) -> None:
         self._done.set()
         self._sampler.join()
-        self._sample()
+        self.sample()
 
 
 def _peak_of(work: Callable[[], object]) -> int:

@@ -6,9 +6,7 @@ Figures go to `OUT/figures/<notebook number>_<name>.{svg,png,csv}`. Everything e
 
 import html
 import json
-import os
 import re
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -16,6 +14,7 @@ from IPython.display import HTML, Image, display
 from matplotlib.figure import Figure
 
 from ctrlab.lab import measure, plots
+from ctrlab.util.files import PathLike, local_path, write_json
 
 
 def as_html(text: str) -> str:
@@ -24,18 +23,29 @@ def as_html(text: str) -> str:
 
 
 def _show(markup: str, text: str) -> None:
+    """The classes keep MathJax from reading a `$` in a user's names as mathematics."""
     display({"text/html": f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>', "text/plain": text}, raw=True)
 
 
-def _cell(value: Any) -> str:
+def _format_number(value: Any) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
+def _escape_formula(cell: Any) -> Any:
+    """A spreadsheet would run a CSV cell that begins like a formula."""
+    if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@")):
+        return f"'{cell}"
+    return cell
+
+
 class Page:
-    def __init__(self, notebook: str, out: str | os.PathLike[str], data: str) -> None:
+    def __init__(self, notebook: str, out: PathLike, data: str) -> None:
         """`data` describes the rows that the notebook measures, unless a figure names others."""
-        self._number, self._data, self._hardware = notebook[:2], data, measure.describe_hardware()
-        self._figures, self._file = Path(out, "figures"), Path(out, "results", f"{notebook}.json")
+        self._number = notebook[:2]
+        self._data = data
+        self._hardware = measure.describe_hardware()
+        self._figures = local_path(out) / "figures"
+        self._file = local_path(out) / "results" / f"{notebook}.json"
         for folder in (self._figures, self._file.parent):
             folder.mkdir(parents=True, exist_ok=True)
         self._file.unlink(missing_ok=True)
@@ -52,12 +62,16 @@ class Page:
 
     def keep(self, **values: Any) -> None:
         """Named numbers and strings for `results.json`."""
-        self._results["values"].update(json.loads(pd.Series(values, dtype=object).to_json()))
+        as_json = pd.Series(values, dtype=object).to_json()  # which knows NumPy's types, and writes NaN as null
+        self._results["values"].update(json.loads(as_json))
 
     def table(self, name: str, table: pd.DataFrame, show: bool = True) -> None:
         self._results["tables"][name] = json.loads(table.to_json(orient="records", double_precision=15))
         if show:
-            display(HTML(table.to_html(index=False, border=0, na_rep="", float_format=_cell, classes="mathjax_ignore")))
+            markup = table.to_html(
+                index=False, border=0, na_rep="", float_format=_format_number, classes="mathjax_ignore"
+            )
+            display(HTML(markup))
 
     def figure(
         self,
@@ -73,9 +87,7 @@ class Page:
         stem = f"{self._number}_{name}"
         figure.savefig(self._figures / f"{stem}.svg", metadata={"Date": None})
         figure.savefig(self._figures / f"{stem}.png", dpi=150)
-        # A spreadsheet would run a cell that begins like a formula.
-        inert = table.map(lambda cell: f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@")) else cell)
-        inert.to_csv(self._figures / f"{stem}.csv", index=False)
+        table.map(_escape_formula).to_csv(self._figures / f"{stem}.csv", index=False)
         title = " ".join(figure.get_suptitle().replace(r"\$", "$").split())
         self._results["figures"].append({"name": stem, "title": title, "data": data or self._data})
         self.table(name, table, show=False)
@@ -84,7 +96,7 @@ class Page:
     def decide(self, decision: str, limits: str, figure: str, code: str = "") -> None:
         """End the notebook. The report's front page shows the decision, the named figure and any code to paste."""
         self._results |= {"decision": decision, "limits": limits, "figure": f"{self._number}_{figure}", "code": code}
-        self._file.write_text(json.dumps(self._results, indent=1))
+        write_json(self._file, self._results)
         snippet = f"<pre>{html.escape(code)}</pre>" if code else ""
         _show(
             f"<p><b>Decision.</b> {as_html(decision)}</p>{snippet}<p><b>Limits.</b> {as_html(limits)}</p>",

@@ -17,16 +17,29 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-BLUE, RED, GREEN, ORANGE, PINK, SKY, GREY, DARK = (
-    "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#8C8C8C", "#333333",
-)  # fmt: skip
+# Okabe and Ito's colours, which stay distinct to the colour-blind, and two greys.
+BLUE = "#0072B2"
+RED = "#D55E00"
+GREEN = "#009E73"
+ORANGE = "#E69F00"
+PINK = "#CC79A7"
+SKY = "#56B4E9"
+GREY = "#8C8C8C"
+DARK = "#333333"
 _COLOURS = {
-    "ctrlab": BLUE, "recipe": RED, "numpy": GREEN, "pandas": ORANGE, "polars": PINK, "pyarrow": SKY, "hdf5": PINK,
+    "ctrlab": BLUE,
+    "recipe": RED,
+    "numpy": GREEN,
+    "pandas": ORANGE,
+    "polars": PINK,
+    "pyarrow": SKY,
+    "hdf5": PINK,
     "theory": DARK,
-}  # fmt: skip
+}
 _MARKERS = "osD^vPX*"
 _DASHES = ["-", "--", "-.", ":"]
 WIDTH = 8.0  # inches
+_LABEL_GAP = 0.06  # between two labels in the margin, as a share of the panel's height
 
 
 def short(value: float, digits: int = 3) -> str:
@@ -40,7 +53,8 @@ def short(value: float, digits: int = 3) -> str:
 
 def times(ratio: float) -> str:
     """Two significant digits, which is all that a ratio of timings has."""
-    return f"{float(f'{ratio:.2g}'):,g}×"
+    rounded = float(f"{ratio:.2g}")
+    return f"{rounded:,g}×"
 
 
 def literal(text: object) -> str:
@@ -56,15 +70,18 @@ def styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
     """Keyword arguments of `Axes.plot` for each name."""
     names = list(dict.fromkeys(names))
     taken = {_COLOURS.get(_family(name)) for name in names}
-    spare = itertools.cycle([c for c in (BLUE, RED, GREEN, ORANGE, PINK, SKY, DARK) if c not in taken] or [GREY])
-    seen: Counter[str] = Counter()
+    unused = [colour for colour in (BLUE, RED, GREEN, ORANGE, PINK, SKY, DARK) if colour not in taken]
+    spare = itertools.cycle(unused or [GREY])
+    uses: Counter[str] = Counter()  # of each colour
     found = {}
     for position, name in enumerate(names):
         colour = _COLOURS.get(_family(name)) or next(spare)
-        found[name] = {"color": colour, "marker": _MARKERS[position % 8], "linestyle": _DASHES[seen[colour] % 4]}
+        marker = _MARKERS[position % len(_MARKERS)]
+        dashes = _DASHES[uses[colour] % len(_DASHES)]
+        found[name] = {"color": colour, "marker": marker, "linestyle": dashes}
         if _family(name) == "theory":  # lies on the measured line, and must not hide it
             found[name] |= {"marker": "", "linestyle": ":"}
-        seen[colour] += 1
+        uses[colour] += 1
     return found
 
 
@@ -113,7 +130,8 @@ def draw_bars(
         text = "not measured" if pd.isna(row[value]) else short(row[value]) + ratio
         axes.annotate(text, (end, place), (4, 0), textcoords="offset points", va="center", fontsize=9)
     axes.set_yticks(places, [literal(name) for name in table[by]])
-    axes.set(xlabel=unit, xlim=(0, ends.max() * room or 1), ylim=(len(table) - 0.5, -0.5))
+    right = ends.max() * room or 1
+    axes.set(xlabel=unit, xlim=(0, right), ylim=(len(table) - 0.5, -0.5))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda tick, _: short(tick)))
 
 
@@ -128,13 +146,21 @@ def label_ends(axes: Axes, ends: Sequence[tuple[str, float, float, str]]) -> Non
     axes.autoscale_view()
     to_axes = axes.transData + axes.transAxes.inverted()
     placed = sorted((to_axes.transform((x, y))[1], name, colour) for name, x, y, colour in ends)
-    gap, heights = 0.06, [height for height, _, _ in placed]
-    for i in range(1, len(heights)):
-        heights[i] = max(heights[i], heights[i - 1] + gap)
-    for i in reversed(range(len(heights))):
-        heights[i] = min(heights[i], heights[i + 1] - gap if i + 1 < len(heights) else 1.0)
+    heights = _spread_out([height for height, _, _ in placed])
     for height, (_, name, colour) in zip(heights, placed, strict=True):
         axes.text(1.015, height, literal(name), transform=axes.transAxes, color=colour, va="center", fontsize=9)
+
+
+def _spread_out(rising: list[float]) -> list[float]:
+    """Pushes heights up until they are apart, then down from the top of the panel until they fit."""
+    heights = list(rising)
+    for i in range(1, len(heights)):
+        heights[i] = max(heights[i], heights[i - 1] + _LABEL_GAP)
+    ceiling = 1.0
+    for i in reversed(range(len(heights))):
+        heights[i] = min(heights[i], ceiling)
+        ceiling = heights[i] - _LABEL_GAP
+    return heights
 
 
 def draw_lines(
@@ -158,7 +184,7 @@ def draw_lines(
             axes.fill_between(series[x], series["low"], series["high"], color=style["color"], alpha=0.15, linewidth=0)
         ends.append((name, series[x].iloc[-1], series[y].iloc[-1], style["color"]))
     scale(axes, xlog, ylog)
-    if not ylog and table[y].min() >= 0 and table[y].min() < table[y].max() / 2:
+    if not ylog and 0 <= table[y].min() < table[y].max() / 2:  # from zero, unless that would flatten the lines
         axes.set_ylim(bottom=0)
     if labelled:
         label_ends(axes, ends)

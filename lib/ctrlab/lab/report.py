@@ -1,4 +1,8 @@
-"""Run the notebooks on a log, and gather their decisions on a front page. No page loads anything from the network."""
+"""Run the notebooks on a log, and gather their decisions on a front page. No page loads anything from the network.
+
+Whatever can be checked is checked before the log is prepared. A report replaces only what an earlier one wrote.
+docs/formats.md lists the files.
+"""
 
 import json
 import sys
@@ -14,61 +18,72 @@ import jinja2
 from markupsafe import Markup
 
 from ctrlab.errors import UsageError
-from ctrlab.lab import measure
+from ctrlab.lab import kernel, measure
 from ctrlab.lab.notebooks import Notebook, choose, parameters_for
 from ctrlab.lab.page import as_html
 from ctrlab.preparing import prepare
 from ctrlab.store import Store
-from ctrlab.util.files import write_json
+from ctrlab.util.files import PathLike, local_path, replacing, write_json
 
 VERSION = 1
 _PACKAGES = "ctrlab numba numpy torch pandas pyarrow polars h5py matplotlib papermill cupy-cuda12x cupy-cuda13x"
+_COPIED_FROM_MANIFEST = ("rows", "clicks", "labelled", "dense", "sparse", "fingerprint", "warnings")
+_FRONT_PAGE_MARK = b"<title>ctrlab report"
+
+Result = dict[str, Any]  # of one notebook: what its `Page` wrote, and how it was run
 
 
 def make_report(
-    logs: Sequence[str], out: Path, preset: str, only: Sequence[str], typed: Mapping[str, str], layout: dict[str, Any]
+    logs: Sequence[str],
+    out: PathLike,
+    preset: str,
+    only: Sequence[str],
+    typed: Mapping[str, str],
+    layout: dict[str, Any],
 ) -> list[str]:
     """Returns the notebooks that failed. With `only`, the others' results stay if they are of the same log."""
+    out = local_path(out)
     notebooks = choose(only)
     parameters = parameters_for(notebooks, preset, typed)
     if layout and not logs:
         raise UsageError("the layout options describe a log, and none was given")
+    _refuse_to_overwrite(out, notebooks)
+    temporary_folder = kernel.short_temporary_folder()
     hardware = measure.hardware()
     if hardware["gpu"] and not find_spec("cupy"):
         _tell(f"Found {hardware['gpu']} but not CuPy. To measure on it: make report GPU=cuda13 (or GPU=cuda12).")
 
     started = time.perf_counter()
-    log = _describe(prepare(logs, out / "prepared", **layout), time.perf_counter() - started) if logs else None
-    results = _earlier_results(out, log) if only else {}
+    log = None
+    if logs:
+        store = prepare(logs, out / "prepared", **layout)
+        log = _describe(store, time.perf_counter() - started)
+    results = _earlier_results(out, log, hardware) if only else {}
     for notebook in choose():
         if notebook in notebooks or notebook.name not in results:
             _remove_outputs(notebook, out)
-    data = logs[0] if len(logs) == 1 else list(logs) or ""
+
+    common = {"data": _data_parameter(logs), "out": str(out), "layout": layout}
     for number, notebook in enumerate(notebooks, 1):
         _tell(f"[{number}/{len(notebooks)}] {notebook.name} ...", end=" ")
-        own = parameters[notebook.name] | {"data": data, "out": str(out), "layout": layout}
-        results[notebook.name] = result = _run(notebook, own, out) | {"preset": preset}
-        _tell(f"failed: {result['error']}" if result["error"] else f"{result['seconds']:.0f} s")
+        result = _run(notebook, parameters[notebook.name] | common, out, temporary_folder)
+        results[notebook.name] = result | {"preset": preset}
+        _tell(_outcome(result))
 
+    used_parameters = {name: result.pop("parameters") for name, result in results.items()}
     report = {
         "version": VERSION,
         "date": datetime.now().astimezone().isoformat(timespec="seconds"),
         "preset": preset,
-        "parameters": {name: result["parameters"] for name, result in results.items()},
+        "parameters": used_parameters,
         "log": log,
         "hardware": hardware,
         "versions": measure.versions(*_PACKAGES.split()),
         "seconds": time.perf_counter() - started,
-        "measurements": {
-            name: {k: v for k, v in results[name].items() if k != "parameters"} for name in sorted(results)
-        },
+        "measurements": {name: results[name] for name in sorted(results)},
     }
     write_json(out / "results.json", report)
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"prose": lambda text: Markup(as_html(text)), "grouped": "{:,}".format}
-    environment.tests["synthetic"] = lambda data: "synthetic rows" in data
-    front = environment.from_string(Path(__file__).with_name("front_page.html").read_text(encoding="utf-8"))
-    (out / "index.html").write_text(front.render(**report, machine=measure.describe_hardware()), encoding="utf-8")
+    _write_front_page(report, out / "index.html")
     return [notebook.name for notebook in notebooks if results[notebook.name]["error"]]
 
 
@@ -76,29 +91,56 @@ def _tell(message: str, end: str = "\n") -> None:
     print(message, end=end, file=sys.stderr, flush=True)
 
 
+def _outcome(result: Result) -> str:
+    if result["error"]:
+        return f"failed: {result['error']}"
+    skipped = [f"      skipped {what_and_why}" for what_and_why in result["skipped"]]
+    return "\n".join([f"{result['seconds']:.0f} s", *skipped])
+
+
+def _data_parameter(logs: Sequence[str]) -> str | list[str]:
+    """As a reader would write it in the parameters cell."""
+    if len(logs) > 1:
+        return list(logs)
+    return logs[0] if logs else ""
+
+
+def _refuse_to_overwrite(out: Path, notebooks: list[Notebook]) -> None:
+    """Each file of a report has a mark by which it is told from a user's own file of that name."""
+    marks = {out / "notebooks" / notebook.path.name: b'"papermill"' for notebook in notebooks}
+    marks[out / "index.html"] = _FRONT_PAGE_MARK
+    if not (out / "index.html").exists():  # beside our front page it is ours, even if damaged
+        marks[out / "results.json"] = b'"measurements"'
+    originals = {notebook.path.resolve() for notebook in notebooks}
+    for file, mark in marks.items():
+        if file.exists() and (file.resolve() in originals or mark not in file.read_bytes()):
+            raise UsageError(f"the report would overwrite {file}. Choose another folder for --out.")
+
+
 def _describe(store: Store, seconds: float) -> dict[str, Any]:
     manifest = store.manifest
-    return {
+    description = {
         "files": [Path(source["path"]).name for source in manifest["sources"]],
         "bytes": sum(source["bytes"] for source in manifest["sources"]),
-        "tokens": sum(size - 2 for size in store.vocab.sizes),
+        "tokens": sum(size - 2 for size in store.vocab.sizes),  # ids 0 and 1 are for missing and unknown
         "prepare_seconds": seconds,
-        **{
-            name: manifest[name]
-            for name in ("rows", "clicks", "labelled", "dense", "sparse", "fingerprint", "warnings")
-        },
     }
+    return description | {name: manifest[name] for name in _COPIED_FROM_MANIFEST}
 
 
-def _earlier_results(out: Path, log: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
+def _earlier_results(out: Path, log: dict[str, Any] | None, hardware: dict[str, Any]) -> dict[str, Result]:
+    """Those of the report that is in `out`, if it is of this log and this machine."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         old = json.loads((out / "results.json").read_text())
-        same_log = (old["log"] and old["log"]["fingerprint"]) == (log and log["fingerprint"])
-        if old["version"] == VERSION and same_log and old["hardware"] == measure.hardware():
-            return {
-                name: result | {"parameters": old["parameters"][name]} for name, result in old["measurements"].items()
-            }
+        is_same_log = _fingerprint(old["log"]) == _fingerprint(log)
+        if old["version"] == VERSION and is_same_log and old["hardware"] == hardware:
+            parameters = old["parameters"]
+            return {name: result | {"parameters": parameters[name]} for name, result in old["measurements"].items()}
     return {}
+
+
+def _fingerprint(log: dict[str, Any] | None) -> str | None:
+    return log["fingerprint"] if log else None
 
 
 def _remove_outputs(notebook: Notebook, out: Path) -> None:
@@ -113,31 +155,40 @@ def _remove_outputs(notebook: Notebook, out: Path) -> None:
         (out / "notebooks" / notebook.path.name).unlink()
 
 
-def _run(notebook: Notebook, parameters: dict[str, Any], out: Path) -> dict[str, Any]:
-    executed, results = out / "notebooks" / notebook.path.name, out / "results" / f"{notebook.name}.json"
-    if executed.resolve() == notebook.path.resolve() or (
-        executed.exists() and b'"papermill"' not in executed.read_bytes()
-    ):
-        raise UsageError(f"the report would overwrite {executed}. Choose another folder for --out.")
+def _run(notebook: Notebook, parameters: dict[str, Any], out: Path, temporary_folder: str) -> Result:
+    executed = out / "notebooks" / notebook.path.name
+    results = out / "results" / f"{notebook.name}.json"
     executed.parent.mkdir(parents=True, exist_ok=True)
     started = time.perf_counter()
-    error = notebook.execute(executed, parameters)
+    error = kernel.execute(notebook.path, executed, parameters, temporary_folder)
     if error is None and not results.exists():
         error = "it stopped before its decision"
-    _write_page(executed, out / f"{notebook.name}.html", notebook.question)
-    found = {} if error else json.loads(results.read_text())
-    facts = {"question": notebook.question, "error": error, "seconds": time.perf_counter() - started}
-    return facts | {"parameters": parameters} | found
+    _write_notebook_page(executed, out / f"{notebook.name}.html", notebook.question)
+    seconds = time.perf_counter() - started
+    findings = {} if error else json.loads(results.read_text())
+    return {"question": notebook.question, "error": error, "seconds": seconds, "parameters": parameters} | findings
 
 
-def _write_page(executed: Path, page: Path, title: str) -> None:
+def _write_notebook_page(executed: Path, page: Path, title: str) -> None:
     import nbformat
     from nbconvert import HTMLExporter
 
-    remote = dict.fromkeys(["mathjax_url", "require_js_url", "mermaid_js_url", "mermaid_layout_elk_js_url"], "")
-    exporter = HTMLExporter(exclude_input_prompt=True, exclude_output_prompt=True, exclude_anchor_links=True, **remote)
+    no_urls = dict.fromkeys(["mathjax_url", "require_js_url", "mermaid_js_url", "mermaid_layout_elk_js_url"], "")
+    exporter = HTMLExporter(exclude_input_prompt=True, exclude_output_prompt=True, exclude_anchor_links=True, **no_urls)
     content = nbformat.read(executed, as_version=4)
     content.metadata["title"] = title
     content.cells.insert(0, nbformat.v4.new_markdown_cell("[Back to the findings](index.html)"))
-    style = "<style>main { max-width: 62rem; margin: auto }</style></head>"
-    page.write_text(exporter.from_notebook_node(content)[0].replace("</head>", style, 1), encoding="utf-8")
+    markup, _ = exporter.from_notebook_node(content)
+    style = "<style>main { max-width: 62rem; margin: auto }</style>"
+    with replacing(page) as draft:
+        draft.write_text(markup.replace("</head>", f"{style}</head>", 1), encoding="utf-8")
+
+
+def _write_front_page(report: dict[str, Any], page: Path) -> None:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["prose"] = lambda text: Markup(as_html(text))
+    environment.filters["grouped"] = "{:,}".format
+    environment.tests["synthetic"] = lambda data: "synthetic rows" in data
+    template = environment.from_string(Path(__file__).with_name("front_page.html").read_text(encoding="utf-8"))
+    with replacing(page) as draft:
+        draft.write_text(template.render(**report, machine=measure.describe_hardware()), encoding="utf-8")
