@@ -24,14 +24,17 @@ Ids = NDArray[np.int32]
 Words = NDArray[np.int64]
 
 MAX_TOKEN = 1 << 24  # bytes
-OFFSET_SHIFT, LENGTH_SHIFT = 33, 8  # a reference is offset << 33 | length << 8
+OFFSET_SHIFT = 33  # a reference is offset << 33 | length << 8
+LENGTH_SHIFT = 8
 _ID_BITS = 31
-_ID_MASK, _ONE_MORE = (1 << _ID_BITS) - 1, 1 << _ID_BITS
+_ID_MASK = (1 << _ID_BITS) - 1
+_ONE_MORE = 1 << _ID_BITS  # added to a slot's second word, it raises the count by one
+_EACH_BYTE = 0x0101010101010101
 
 _AHEAD = 48  # keys between a prefetch and its use
-_RUN = 1024  # keys between two passes of `_add`
+_RUN = 1024  # keys that `_add` takes through both of its passes at a time
 _MAX_SIZE = _ID_MASK - _RUN
-_CACHED_SLOTS = 1 << 13
+_CACHED_SLOTS = 1 << 13  # a table this small stays in the cache, and gains nothing from prefetching
 _ABSENT = -1 << 56  # the key of a long token that the table lacks
 
 
@@ -43,8 +46,10 @@ class TokenTable:
         self._slots = np.zeros(2 * 256, np.int64)
         self._slots[1] = _ONE_MORE
         # Long tokens lie end to end in the heap, and have slots of their own: a hash and a serial number from 1.
-        self._long_slots, self._long_count = np.zeros(2 * 16, np.int64), 0
-        self._heap, self._heap_ends = np.empty(0, np.uint8), np.zeros(1, np.int64)
+        self._long_slots = np.zeros(2 * 16, np.int64)
+        self._long_count = 0
+        self._heap = np.empty(0, np.uint8)
+        self._heap_ends = np.zeros(1, np.int64)  # by serial number
 
     def add(self, keys: Words, text: Bytes | None, ids: Ids) -> None:
         """Write each key's id to `ids`. `text` is what the references point into, or None if there are none."""
@@ -59,6 +64,7 @@ class TokenTable:
             self.reserve(self._limit() + 1)
 
     def find(self, keys: Words, text: Bytes | None, ids: Ids, default: int) -> None:
+        """As `add`, but a token that the table lacks gets `default`."""
         if text is not None:
             _number_long(keys, text, *self._long_tokens(), self._long_count, False)
         _find(self._slots, keys, ids, default)
@@ -83,10 +89,11 @@ class TokenTable:
         data = np.empty(8 * self.size + self._heap_ends[self._long_count], np.uint8)
         _spell(pairs, self._heap, self._heap_ends, offsets, data)
         counts = pairs[1::2].copy()
-        counts[0] -= 1
+        counts[0] -= 1  # the empty token starts at 1, or its slot would look free
         return string_array(offsets, data), counts
 
     def reserve(self, size: int) -> None:
+        """Make room for this many tokens."""
         if size > _MAX_SIZE:
             raise DataError("a column has more than 2^31 distinct tokens. Leave it out with --ignore.")
         old = self._slots
@@ -96,9 +103,11 @@ class TokenTable:
             _move(old, self._slots)
 
     def _limit(self) -> int:
-        # A collision is a mispredicted branch, so a table stays emptier while that costs no cache.
+        """The size at which the table grows."""
         slots = len(self._slots) // 2
-        return min(slots // 4 if slots <= 4 * _CACHED_SLOTS else slots * 5 // 8, _MAX_SIZE)
+        if slots <= 4 * _CACHED_SLOTS:
+            return slots // 4  # a collision is a mispredicted branch, and in a small table spare slots cost little
+        return min(slots * 5 // 8, _MAX_SIZE)
 
     def _long_tokens(self) -> tuple[Words, Bytes, Words]:
         return self._long_slots, self._heap, self._heap_ends
@@ -106,13 +115,16 @@ class TokenTable:
     def _make_room_for_long(self, keys: Words) -> None:
         count = self._long_count + len(keys) + 1
         size = int(self._heap_ends[self._long_count] + _referenced_bytes(keys))
-        self._heap, self._heap_ends = at_least(self._heap, size), at_least(self._heap_ends, count)
+        self._heap = at_least(self._heap, size)
+        self._heap_ends = at_least(self._heap_ends, count)
         if 4 * count > len(self._long_slots):
-            old, self._long_slots = self._long_slots, np.zeros(4 << count.bit_length(), np.int64)
+            old = self._long_slots
+            self._long_slots = np.zeros(4 << count.bit_length(), np.int64)
             _move(old, self._long_slots)
 
 
 def at_least(array: NDArray[Any], size: int) -> NDArray[Any]:
+    """The array itself if it has `size` items, or else a longer copy."""
     if size <= len(array):
         return array
     larger = np.empty(2 * size, array.dtype)
@@ -143,7 +155,9 @@ def string_keys(tokens: pa.Array) -> tuple[Words, Bytes | None]:
 
 
 def _keys_in_slices(tokens: pa.Array) -> Iterator[tuple[slice, Words, Bytes | None]]:
-    offsets, start = string_buffers(tokens)[0], 0
+    """In slices of at most 65,536 tokens and 64 MiB, so that references reach all of their text."""
+    offsets, _ = string_buffers(tokens)
+    start = 0
     while start < len(tokens):
         fitting = int(np.searchsorted(offsets, offsets[start] + (1 << 26)))
         stop = min(max(fitting - 1, start + 1), start + (1 << 16))
@@ -159,8 +173,9 @@ def _string_keys(offsets: Words, data: Bytes, keys: Words) -> int:
         start = get(offsets, i)
         length = get(offsets, i + 1) - start
         word = _leading_word(data, start, min(length, 8))
+        # With the unused bytes set, subtracting 1 from each byte borrows only where the token has a NUL.
         filled = word | (-1 << 8 * length if length < 8 else 0)
-        has_nul = (filled - 0x0101010101010101) & ~filled & (0x0101010101010101 << 7)
+        has_nul = (filled - _EACH_BYTE) & ~filled & (_EACH_BYTE << 7)
         if length > 8 or has_nul:
             word = (start - get(offsets, 0)) << OFFSET_SHIFT | length << LENGTH_SHIFT
             longest = max(longest, length)
@@ -180,12 +195,13 @@ def _leading_word(data: Bytes, start: int, length: int) -> int:
 
 @kernel
 def _home(key: int, shift: int) -> int:
-    """Where a key's probe starts. The top bits keep their order when the table doubles, so `_move` streams."""
+    """Where a key's probe starts. It is a hash's top bits, so `_move` fills a doubled table from front to back."""
     return 2 * shift_right((key ^ shift_right(key, 29)) * GOLDEN, shift)
 
 
 @kernel
 def _shift(slots: Words) -> int:
+    """How far `_home` shifts a hash, to keep as many bits as number these slots."""
     shift = 64
     while 2 << (64 - shift) < len(slots):
         shift -= 1
@@ -195,15 +211,18 @@ def _shift(slots: Words) -> int:
 @kernel
 def _add(slots: Words, size: int, limit: int, keys: Words, start: int, ids: Ids) -> tuple[int, int]:
     """Stops early once the table may pass `limit`. Returns how many keys are done, and the new size."""
-    shift, mask, last = _shift(slots), len(slots) - 1, len(keys) - 1
-    far = len(slots) > 2 * _CACHED_SLOTS
+    shift = _shift(slots)
+    mask = len(slots) - 1
+    last = len(keys) - 1
+    beyond_cache = len(slots) > 2 * _CACHED_SLOTS
     elsewhere = np.empty(_RUN + 1, np.int32)
     while start <= last and size < limit:
         stop = min(start + min(_RUN, len(slots) // 16), last + 1)
-        # Most keys are in their home slot. Settle those without a branch, and list the others.
+        # The first pass settles the keys that are in their home slot, and lists the others. It does arithmetic on
+        # `at_home` where an `if` would be plainer, because that branch could not be predicted.
         others = 0
         for i in range(start, stop):
-            if far:
+            if beyond_cache:
                 prefetch(slots, _home(get(keys, min(i + _AHEAD, last)), shift))
             key = get(keys, i)
             slot = _home(key, shift)
@@ -213,6 +232,7 @@ def _add(slots: Words, size: int, limit: int, keys: Words, start: int, ids: Ids)
             put(ids, i, entry & _ID_MASK)
             put(elsewhere, others, i)
             others += 1 - at_home
+        # The second pass probes for the others, and gives the next id to each that is new.
         for j in range(others):
             i = get(elsewhere, j)
             key = get(keys, i)
@@ -232,7 +252,9 @@ def _add(slots: Words, size: int, limit: int, keys: Words, start: int, ids: Ids)
 
 @kernel
 def _find(slots: Words, keys: Words, ids: Ids, default: int) -> None:
-    shift, mask, last = _shift(slots), len(slots) - 1, len(keys) - 1
+    shift = _shift(slots)
+    mask = len(slots) - 1
+    last = len(keys) - 1
     for i in range(len(keys)):
         prefetch(slots, _home(get(keys, min(i + _AHEAD, last)), shift))
         key = get(keys, i)
@@ -245,7 +267,8 @@ def _find(slots: Words, keys: Words, ids: Ids, default: int) -> None:
 
 @kernel
 def _move(old: Words, slots: Words) -> None:
-    shift, mask = _shift(slots), len(slots) - 1
+    shift = _shift(slots)
+    mask = len(slots) - 1
     for at in range(0, len(old), 2):
         if get(old, at + 1):
             slot = _home(get(old, at), shift)
@@ -256,7 +279,8 @@ def _move(old: Words, slots: Words) -> None:
 
 @kernel
 def _by_id(slots: Words, pairs: Words) -> None:
-    # Free slots look like id 0, and going backwards lets slot 0 overwrite what they left.
+    """Write each token's key and count to `pairs`, at its id."""
+    # Free slots look like id 0. Slot 0 comes last and overwrites what they wrote, which saves testing for them.
     for slot in range(len(slots) - 2, -1, -2):
         prefetch(pairs, 2 * (get(slots, max(slot - 4 * _AHEAD, 0) + 1) & _ID_MASK))
         entry = get(slots, slot + 1)
@@ -266,6 +290,7 @@ def _by_id(slots: Words, pairs: Words) -> None:
 
 @kernel
 def _spell(pairs: Words, heap: Bytes, heap_ends: Words, offsets: Words, data: Bytes) -> None:
+    """Turn the keys in `pairs` back into strings."""
     end = 0
     put(offsets, 0, 0)
     for i in range(len(offsets) - 1):
@@ -304,11 +329,13 @@ def _referenced_bytes(keys: Words) -> int:
 @kernel
 def _number_long(keys: Words, text: Bytes, slots: Words, heap: Bytes, ends: Words, count: int, insert: bool) -> int:
     """Replace each reference by `serial number << 8`. Equal hashes are not trusted: the bytes are compared."""
-    shift, mask = _shift(slots), len(slots) - 1
+    shift = _shift(slots)
+    mask = len(slots) - 1
     for i in range(len(keys)):
         if not _is_long(get(keys, i)):
             continue
-        start, length = shift_right(get(keys, i), OFFSET_SHIFT), _length(get(keys, i))
+        start = shift_right(get(keys, i), OFFSET_SHIFT)
+        length = _length(get(keys, i))
         hashed = length
         for k in range(0, length, 8):
             hashed = (hashed ^ _leading_word(text, start + k, min(length - k, 8))) * GOLDEN

@@ -28,8 +28,15 @@ def row_numbers(rows: ArrayLike | slice, length: int) -> NDArray[np.int64]:
     given = np.atleast_1d(np.asarray(rows))
     if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
         raise UsageError(f"row numbers must be a flat sequence of integers, not {given.dtype} of shape {given.shape}")
-    lowest, highest = (int(given.min()), int(given.max())) if given.size else (0, -1)
-    if lowest < -length or highest >= length:
-        raise RowError(f"there is no row {highest if highest >= length else lowest} among {length:,} rows")
+    if not given.size:
+        return np.empty(0, np.int64)
+    lowest = int(given.min())
+    highest = int(given.max())
+    if highest >= length:
+        raise RowError(f"there is no row {highest} among {length:,} rows")
+    if lowest < -length:
+        raise RowError(f"there is no row {lowest} among {length:,} rows")
     numbers = given.astype(np.int64)
-    return np.where(numbers < 0, numbers + length, numbers) if lowest < 0 else numbers
+    if lowest < 0:
+        numbers[numbers < 0] += length
+    return numbers

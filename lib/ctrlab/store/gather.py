@@ -18,7 +18,7 @@ _LINE = 16  # 4-byte words in a cache line
 
 
 def prefer_huge_pages(mapping: Any) -> None:
-    """For what is read from disk through this `mmap.mmap`. It is only advice, which most systems do not know."""
+    """Ask that what this `mmap.mmap` reads from disk be cached in huge pages. Only Linux knows the request."""
     with suppress(AttributeError, OSError):
         mapping.madvise(mmap.MADV_HUGEPAGE)
 
@@ -32,8 +32,10 @@ def gather(
     sparse: NDArray[np.int32],
 ) -> None:
     """Split `records[rows]`, each a label, the dense values and the ids. The caller has checked the row numbers."""
-    width, numbers, ids = records.shape[1], dense.shape[1], sparse.shape[1]
-    labels = width - numbers - ids
+    width = records.shape[1]
+    dense_width = dense.shape[1]
+    sparse_width = sparse.shape[1]
+    label_width = width - dense_width - sparse_width
     for i in range(len(rows)):
         if i + _AHEAD < len(rows):
             ahead = get(rows, i + _AHEAD) * width
@@ -41,7 +43,7 @@ def gather(
                 prefetch(records, ahead + word)
             prefetch(records, ahead + width - 1)
         start = get(rows, i) * width
-        if labels:
+        if label_width:
             copy(label, i, records, start, 1)
-        copy(dense, i * numbers, records, start + labels, numbers)
-        copy(sparse, i * ids, records, start + labels + numbers, ids)
+        copy(dense, i * dense_width, records, start + label_width, dense_width)
+        copy(sparse, i * sparse_width, records, start + label_width + dense_width, sparse_width)
