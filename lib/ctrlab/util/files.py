@@ -1,21 +1,24 @@
 """Paths as users type them, files that are written whole or not at all, folder locks and digests."""
 
+import errno
 import hashlib
 import json
 import os
 import re
 import uuid
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import filelock
 
-from ctrlab.errors import Error, UsageError
+from ctrlab.errors import DataWarning, Error, UsageError
 
 PathLike = str | os.PathLike[str]
 _URL = re.compile(r"[a-z][a-z0-9+]+:/", re.IGNORECASE)  # one slash, since pathlib drops the second
 _DRAFT = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
+_UNSUPPORTED = (errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL)  # how file systems decline a call
 
 
 def local_path(path: PathLike) -> Path:
@@ -31,10 +34,13 @@ def digest(*facts: object) -> str:
 
 
 def force_to_disk(path: Path) -> None:
-    """A file's bytes, or a folder's list of names."""
+    """A file's bytes, or a folder's list of names. Some file systems cannot do this, for folders above all."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
     finally:
         os.close(descriptor)
 
@@ -72,11 +78,19 @@ def write_json(path: Path, content: object, sync: bool = False) -> None:
 
 @contextmanager
 def locked(lock_file: Path, if_busy: Error) -> Iterator[None]:
-    """Keeps other processes out, or raises `if_busy` at once. The system releases the lock of a killed process."""
+    """Keeps other processes out, or raises `if_busy` at once. The system releases the lock of a killed process.
+
+    Some network file systems have no locks. There the block runs without one, after a warning.
+    """
     lock_file.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:
         try:
             held.enter_context(filelock.FileLock(lock_file, timeout=0))
         except filelock.Timeout:
             raise if_busy from None
+        except (OSError, NotImplementedError) as error:  # older releases of filelock raise the second for ENOSYS
+            if isinstance(error, OSError) and error.errno not in (errno.ENOLCK, *_UNSUPPORTED):
+                raise
+            message = f"the file system of {lock_file.parent} has no locks. Make sure that no other run writes there."
+            warnings.warn(message, DataWarning, stacklevel=1)
         yield
