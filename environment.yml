@@ -22,6 +22,7 @@ dependencies:
   - psutil
   - pyarrow>=17
   - pydantic>=2
+  - python-zlib-ng>=1
   - pytorch>=2.5
   - pyyaml
   - tqdm
