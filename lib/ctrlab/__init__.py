@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ctrlab.loading.batches import Batches
     from ctrlab.loading.waiting import timed
     from ctrlab.logs.synthetic import synth
-    from ctrlab.preparing import prepare
+    from ctrlab.preparing import prepare, verify
     from ctrlab.store import Batch, Store
     from ctrlab.store.textlog import TextLog
     from ctrlab.store.vocab import Vocab
@@ -30,6 +30,7 @@ __all__ = [
     "prepare",
     "synth",
     "timed",
+    "verify",
 ]
 
 _HOMES = {
@@ -41,6 +42,7 @@ _HOMES = {
     "prepare": "preparing",
     "synth": "logs.synthetic",
     "timed": "loading.waiting",
+    "verify": "preparing",
 }
 _MODULES = {"baselines", "features", "federated", "hashmap", "logs", "recipes", "shuffle", "widedeep"}
 

@@ -23,6 +23,7 @@ SPLIT = {
     "ctrlab.epochs": ["ctrlab.loading.epochs"],
     "ctrlab.manifest": ["ctrlab.store.manifest", "ctrlab.util.files"],
     "ctrlab.native": ["ctrlab.util.native", "ctrlab.util.threads"],
+    "ctrlab.preparing.plan": ["ctrlab.preparing.settings", "ctrlab.preparing.sources"],
     "ctrlab.streams": [
         "ctrlab.loading.devices",
         "ctrlab.loading.sharding",

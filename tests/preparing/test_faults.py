@@ -1,21 +1,22 @@
 """Whatever goes wrong, the folder holds the earlier store or the new one, and a rerun equals a clean run."""
 
+import errno
+import fcntl
 import json
 import os
 import resource
 import shutil
-import signal
 import subprocess
 import sys
-import threading
-import time
 from pathlib import Path
 
+import numpy as np
 import pytest
-from logs_by_hand import assert_holds, assert_same_rows, criteo_rows, write_log
+from logs_by_hand import assert_holds, criteo_rows, write_log
 
 import ctrlab
-from ctrlab.preparing import folder, parts, run
+from ctrlab.preparing import folder, parse, run
+from ctrlab.store import manifest, token_files
 
 OLD, NEW = criteo_rows(50), criteo_rows(300, seed=1)
 
@@ -54,6 +55,7 @@ def log(tmp_path):
     return write_log(tmp_path / "new", NEW)
 
 
+@pytest.mark.slow
 def test_a_kill_at_every_step(tmp_path, log):
     old = write_log(tmp_path / "old", OLD)
     clean = {
@@ -74,17 +76,21 @@ def test_a_rerun_keeps_finished_parts(tmp_path, store, monkeypatch):
     assert_holds(ctrlab.Store(store.path), OLD)
 
     write_log(days[2], NEW[200:])
-    parsed, opener = [], parts.open_log
-    monkeypatch.setattr(parts, "open_log", lambda path: parsed.append(path.name) or opener(path))
+    parsed, opener = [], parse.open_log
+    monkeypatch.setattr(parse, "open_log", lambda path: parsed.append(path.name) or opener(path))
     assert_holds(ctrlab.prepare(days, store.path, 2), NEW, 2)
     assert parsed == ["day_2"]
 
 
-def test_a_damaged_part_is_parsed_again(tmp_path, log, monkeypatch):
+@pytest.mark.parametrize("name", ["rows.bin", "vocab/003.arrow", "part.json"])
+@pytest.mark.parametrize("kept_size", [False, True])
+def test_a_damaged_part_is_parsed_again(tmp_path, log, monkeypatch, name, kept_size):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(run, "merge_column", lambda *_, **__: 1 / 0)
         ctrlab.prepare(log, tmp_path / "store")
-    os.truncate(next((tmp_path / "store").glob(f"{folder.WORK}/part-*/rows.bin")), 100)
+    (file,) = (tmp_path / "store").glob(f"{folder.WORK}/part-*/{name}")
+    content = file.read_bytes()
+    file.write_bytes(content.replace(b"3", b"2") if kept_size else content[:100])
     assert_holds(ctrlab.prepare(log, tmp_path / "store"), NEW)
 
 
@@ -101,7 +107,7 @@ def test_a_full_disk(store, log, room):
     assert_holds(ctrlab.prepare(log, store.path, part_bytes=20_000), NEW)
 
 
-@pytest.mark.parametrize(("module", "step"), [(parts, "write_at"), (run, "rewrite_part")])
+@pytest.mark.parametrize(("module", "step"), [(parse, "write_at"), (run, "rewrite_part")])
 def test_a_source_that_changes_during_the_run(store, log, monkeypatch, module, step):
     original = getattr(module, step)
     monkeypatch.setattr(module, step, lambda *args, **kwargs: write_log(log, NEW[:299]) and original(*args, **kwargs))
@@ -127,6 +133,7 @@ def test_a_cut_array(tmp_path, store, name):
     assert_holds(ctrlab.prepare(tmp_path / "old", store.path), OLD)
 
 
+@pytest.mark.slow
 def test_two_runs_into_one_folder(store, log):
     with folder.claimed(store.path):
         done = subprocess.run(
@@ -160,36 +167,92 @@ def test_a_store_of_format_1_opens(tmp_path):
     assert [len(store.split(name)) for name in store.splits] == [40, 5, 5]
 
 
-def test_a_cluster_gives_the_local_store_though_a_worker_dies(tmp_path):
-    from distributed import Client, LocalCluster
+@pytest.mark.parametrize("opener", [ctrlab.Store, ctrlab.Vocab, ctrlab.verify])
+@pytest.mark.parametrize(("owner", "step"), [(manifest, "_vocab_fits"), (token_files.pa, "memory_map"), (np, "load")])
+def test_opening_while_a_run_commits(store, log, monkeypatch, opener, owner, step):
+    original = getattr(owner, step)
 
-    log = ctrlab.synth(tmp_path / "log", 20_000)
-    options = {"min_count": 2, "split": "8:1:1", "split_by": "row"}
-    local = ctrlab.prepare(log, tmp_path / "local", **options)
-    loopback = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-    }
-    with LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster, Client(cluster) as client:
-        victim, finished_at_kill = min(client.run(os.getpid).values()), []
+    def commit_first(*args, **kwargs):
+        monkeypatch.setattr(owner, step, original)
+        ctrlab.prepare(log, store.path, sync=False)
+        return original(*args, **kwargs)
 
-        def kill_after_the_first_part():
-            deadline = time.monotonic() + 60
-            while (
-                not (finished := list(tmp_path.glob(f"cluster/{folder.WORK}/part-*"))) and time.monotonic() < deadline
-            ):
-                time.sleep(0.005)
-            os.kill(victim, signal.SIGKILL)
-            finished_at_kill.append(len(finished))
+    monkeypatch.setattr(owner, step, commit_first)
+    opened = opener(store.path)
+    current = ctrlab.Store(store.path)
+    assert len(current) == len(NEW)  # the run has committed by now
+    if opener is ctrlab.Store:
+        assert_holds(opened, NEW)
+    elif opener is ctrlab.Vocab:
+        assert opened.fingerprint in (store.vocab.fingerprint, current.vocab.fingerprint)
+    else:
+        assert opened == ctrlab.verify(current)
 
-        killer = threading.Thread(target=kill_after_the_first_part)
-        killer.start()
-        store = ctrlab.prepare(log, tmp_path / "cluster", client=client, part_bytes=400_000, **options)
-        killer.join()
-        command = ["prepare", log, "--out", tmp_path / "command", "--scheduler", cluster.scheduler_address]
-        command += ["--min-count", "2", "--split", "8:1:1", "--split-by", "row"]
-        subprocess.run([sys.executable, "-m", "ctrlab", *command], check=True)
-    assert 0 < finished_at_kill[0] < 13
-    assert store.fingerprint == local.fingerprint == ctrlab.Store(tmp_path / "command").fingerprint
-    assert_same_rows(store.split("val")[:], local.split("val")[:])
+
+def test_a_store_that_is_rebuilt_as_it_was_can_be_opened_throughout(tmp_path, store, monkeypatch):
+    seen, write = [], manifest.write_manifest
+    monkeypatch.setattr(manifest, "write_manifest", lambda *args: seen.append(ctrlab.Store(store.path)) or write(*args))
+    rebuilt = ctrlab.prepare(tmp_path / "old", store.path, force=True)
+    assert seen[0].file == store.file != rebuilt.file
+    assert not store.file.exists()
+    assert ctrlab.prepare(tmp_path / "old", store.path).file == rebuilt.file
+
+
+@pytest.fixture
+def synced(monkeypatch):
+    """The inode of each file and folder that is forced to disk, in order."""
+    inodes = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: inodes.append(os.fstat(descriptor).st_ino))
+    return inodes
+
+
+def test_everything_is_on_the_disk_before_the_manifest_names_it(tmp_path, log, synced):
+    store = ctrlab.prepare(log, tmp_path / "store", split="8:1:1", split_by="row")
+    data = [*store.file.parent.rglob("*"), store.file.parent, store.path, tmp_path]
+    assert set(synced[:-2]) == {path.stat().st_ino for path in data}
+    assert synced[-2:] == [path.stat().st_ino for path in (store.path / "manifest.json", store.path)]
+
+
+def test_without_sync_nothing_is_forced_until_the_store_is_reused_with_it(tmp_path, log, synced):
+    store = ctrlab.prepare(log, tmp_path / "store", sync=False)
+    inode = store.file.stat().st_ino
+    assert synced == []
+    assert ctrlab.prepare(log, store.path).file.stat().st_ino == inode
+    assert {inode, (store.path / "manifest.json").stat().st_ino} <= set(synced)
+
+
+def failing(code):
+    def fail(*_):
+        raise OSError(code, os.strerror(code))
+
+    return fail
+
+
+@pytest.mark.parametrize("call", ["posix_fallocate", "fsync"])
+@pytest.mark.parametrize("code", [errno.EOPNOTSUPP, errno.EINVAL])
+def test_a_file_system_that_declines_a_call(tmp_path, log, monkeypatch, call, code):
+    monkeypatch.setattr(os, call, failing(code), raising=False)
+    store = ctrlab.prepare(log, tmp_path / "store", part_bytes=30_000)
+    assert_holds(store, NEW)
+    assert ctrlab.verify(store).every_byte
+
+
+def test_a_disk_that_fails_to_sync_keeps_the_earlier_store(store, log, monkeypatch):
+    monkeypatch.setattr(os, "fsync", failing(errno.ENOSPC))
+    with pytest.raises(ctrlab.Error, match="Free some disk space"):
+        ctrlab.prepare(log, store.path)
+    assert_holds(ctrlab.Store(store.path), OLD)
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks(tmp_path, log, monkeypatch, code):
+    monkeypatch.setattr(fcntl, "flock", failing(code))
+    with pytest.warns(ctrlab.DataWarning, match="has no locks"):
+        assert_holds(ctrlab.prepare(log, tmp_path / "store"), NEW)
+
+
+def test_windows_is_told_at_the_start(tmp_path, log, monkeypatch):
+    monkeypatch.delattr(os, "pwrite")
+    with pytest.raises(ctrlab.Error, match="WSL"):
+        ctrlab.prepare(log, tmp_path / "store")
+    assert not (tmp_path / "store").exists()

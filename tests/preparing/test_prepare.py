@@ -25,6 +25,7 @@ def log(tmp_path):
     return write_log(tmp_path / "log.tsv", ROWS)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::ctrlab.DataWarning")
 @settings(max_examples=25)
 @given(st.lists(tokens, min_size=1, max_size=60), st.integers(1, 3), st.integers(1, 3), st.sampled_from([2000, 10**9]))
@@ -32,7 +33,7 @@ def test_any_tokens_however_the_work_is_divided(tmp_path, monkeypatch, some, min
     monkeypatch.setattr(parser, "CHUNK_BYTES", 700)
     rows = [[*row[:20], token, *row[21:39], token] for row, token in zip(ROWS, some + some[::2], strict=False)]
     log = write_log(tmp_path / "log", rows)
-    store = ctrlab.prepare(log, tmp_path / "store", min_count, threads=threads, part_bytes=part_bytes)
+    store = ctrlab.prepare(log, tmp_path / "store", min_count, threads=threads, part_bytes=part_bytes, sync=False)
     assert_holds(store, rows, min_count)
     assert store.vocab["C7"].encode([row[20] for row in rows]).tolist() == store[:].sparse[:, 6].tolist()
     assert_same_rows(ctrlab.TextLog(log, store.vocab)[::-1], store[::-1])
@@ -59,6 +60,7 @@ def test_the_fingerprint_follows_the_rows_alone(tmp_path, log):
 
 
 @pytest.mark.parametrize("split_by", ["time", "segment", "row"])
+@pytest.mark.filterwarnings("ignore:seed has no effect")
 def test_splits_count_training_rows_only(tmp_path, log, split_by):
     store = ctrlab.prepare(log, tmp_path / "store", 2, split="8:1:1", split_by=split_by, part_bytes=30_000)
     train, val, test = (store.split(name)[:] for name in ("train", "val", "test"))
@@ -79,6 +81,15 @@ def test_a_short_last_segment_and_a_split_by_file(tmp_path, log):
     days = [write_log(tmp_path / f"day_{i}", rows) for i, rows in enumerate([ROWS[:90], ROWS[90:400], ROWS[400:]])]
     store = ctrlab.prepare(days, tmp_path / "b", split="2:0.5:0.5", split_by="file")
     assert [len(store.split(name)) for name in store.splits] == [400, 50, 50]
+
+
+def test_a_split_has_no_other_split_in_it(tmp_path, log):
+    val = ctrlab.prepare(log, tmp_path / "store", split="8:1:1").split("val")
+    for view in (val, pickle.loads(pickle.dumps(val))):
+        with pytest.raises(ctrlab.UsageError, match="none of its rows is in 'train'"):
+            view.split("train")
+        assert view.splits == ["val"]
+        assert_same_rows(view.split("val")[:], val[:])
 
 
 def test_reading_a_store(tmp_path, log):
@@ -192,6 +203,7 @@ def test_a_setting_that_cannot_work(tmp_path, log, options):
         ctrlab.prepare(log, tmp_path / "store", **options)
 
 
+@pytest.mark.slow
 def test_preparing_imports_neither_torch_nor_pandas(tmp_path, log):
     program = (
         "import sys, ctrlab; ctrlab.prepare(*sys.argv[1:], split='8:1:1')\n"

@@ -66,7 +66,9 @@ def test_extending_keeps_every_id_and_remembers_rare_tokens(tmp_path_factory, da
     counts, ids, table_ids, vocab = [Counter(), Counter()], [{"": 0}, {"": 0}], {}, None
     for day, rows in enumerate(days):
         log = write_log(folder / f"day_{day}", [["0", str(day), *row] for row in rows])
-        store = ctrlab.prepare(log, folder / "store", None if day else 3, vocab, extend=day > 0, layout=layout)
+        store = ctrlab.prepare(
+            log, folder / "store", None if day else 3, vocab, extend=day > 0, layout=layout, sync=False
+        )
         vocab = store.vocab
         for position, column in enumerate(vocab.values()):
             counts[position].update(row[position] for row in rows)

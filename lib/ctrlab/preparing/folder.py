@@ -1,42 +1,41 @@
 """The folder that `prepare` writes to. Whatever happens, it holds the earlier store or the new one, whole.
 
-A store is `manifest.json` and the `store-<fingerprint>` folder that it names. A run works in `.ctrlab-work`, moves its
-folder into place, and then replaces the manifest. It touches no other name, so the folder may hold other files.
+A store is `manifest.json` and the `store-<16 hex digits>` folder that it names. A run works in `.ctrlab-work`, moves
+its folder into place, replaces the manifest, and only then removes the earlier store. With `sync`, each of these is on
+the disk before the next begins, so a power cut leaves a whole store too. A run touches no other name, so the folder may
+hold other files.
 """
 
 import errno
-import json
-import re
+import os
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
-
-from filelock import FileLock, Timeout
 
 from ctrlab.errors import DataError, Error, UsageError
+from ctrlab.preparing.tasks import each
 from ctrlab.store import manifest
-from ctrlab.util.files import remove_drafts, write_json
+from ctrlab.store.checksums import file_crc
+from ctrlab.util.files import force_to_disk, locked, remove_drafts
 
 WORK = ".ctrlab-work"
+_FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_SYNC_THREADS = 16  # they only wait, and a file system serves requests that come together with one flush
 
 
 @contextmanager
 def claimed(out: Path) -> Iterator[None]:
-    """Keeps other runs out. The system releases the lock if this process is killed."""
-    if out.exists() and not out.is_dir():
-        raise UsageError(f"{out} is a file, and a store is a folder")
+    """Keeps other runs out, and turns a full disk into a message."""
+    _require_writable(out)
     _refuse_foreign_manifest(out / manifest.NAME)
+    busy = Error(f"another run is preparing {out}. Wait for it, or choose another folder.")
     try:
-        out.mkdir(parents=True, exist_ok=True)
-        with FileLock(out / ".ctrlab-lock", timeout=0):
+        with locked(out / ".ctrlab-lock", busy):
             yield
-    except Timeout:
-        raise Error(f"another run is preparing {out}. Wait for it, or choose another folder.") from None
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in _FULL_DISK:
             raise
         raise Error(
             f"could not write to {out}: {error.strerror}. Free some disk space and run again: finished parts are kept. "
@@ -44,44 +43,76 @@ def claimed(out: Path) -> Iterator[None]:
         ) from None
 
 
+def _require_writable(out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"{out} is a file, and a store is a folder")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"could not make the folder {out}: {error.strerror}. Choose another.") from None
+    if not os.access(out, os.W_OK):
+        raise UsageError(f"you may not write to {out}. Choose another folder, or open its store with ctrlab.Store.")
+
+
 def _refuse_foreign_manifest(file: Path) -> None:
     if not file.exists():
         return
-    with suppress(ValueError, AttributeError):
-        found = json.loads(file.read_bytes())
-        if found.get("format") == manifest.FORMAT and found.get("version") <= manifest.VERSION:
-            return
-    raise DataError(f"{file} is damaged, or is not of this version of ctrlab. Delete it, or choose another folder.")
+    text = file.read_bytes()
+    if not manifest.is_ours(text) or manifest.later_version(text):
+        raise DataError(f"{file} is damaged, or is not of this version of ctrlab. Delete it, or choose another folder.")
 
 
 @contextmanager
 def workspace(out: Path, keep: set[Path]) -> Iterator[Path]:
     """A fresh folder for one run. Of earlier runs, only the finished parts in `keep` stay."""
-    (out / WORK).mkdir(exist_ok=True)
-    for leftover in set((out / WORK).iterdir()) - keep:
+    work = out / WORK
+    work.mkdir(exist_ok=True)
+    for leftover in set(work.iterdir()) - keep:
         shutil.rmtree(leftover, ignore_errors=True)
-    run = out / WORK / f"run-{uuid.uuid4().hex}"
+    run = work / f"run-{uuid.uuid4().hex}"
     (run / "store" / "vocab").mkdir(parents=True)
     try:
         yield run
     finally:
         shutil.rmtree(run, ignore_errors=True)
-        with suppress(OSError):
-            (out / WORK).rmdir()
+        with suppress(OSError):  # it is not empty if finished parts wait for the next run
+            work.rmdir()
 
 
-def commit(out: Path, draft: Path, contents: dict[str, Any]) -> None:
-    name = f"store-{contents['recipe']}"
-    shutil.rmtree(out / name, ignore_errors=True)  # damaged, or left by a run that was killed just here
-    files = manifest.file_sizes(draft)
-    draft.rename(out / name)
-    header = {"format": manifest.FORMAT, "version": manifest.VERSION, "data": name}
-    write_json(out / manifest.NAME, header | contents | {"files": files})
-    tidy(out, name)
+def commit(out: Path, draft: Path, contents: manifest.Manifest, known_crcs: dict[Path, int], sync: bool) -> None:
+    """Make the folder `draft` the store. Those of its files that `known_crcs` lacks are read for theirs."""
+    sizes = manifest.file_sizes(draft)
+    crcs = {}
+    for name in sizes:
+        file = draft / name
+        crcs[name] = known_crcs[file] if file in known_crcs else file_crc(file)
+    data = out / f"store-{contents['recipe']}"
+    if data.exists():  # a store is being rebuilt as it was, and may have readers
+        data = out / f"store-{uuid.uuid4().hex[:16]}"
+    draft.rename(data)
+    if sync:
+        _force_data_to_disk(data)
+    manifest.write_manifest(out, {"data": data.name, **contents, "files": sizes, "crc32": crcs}, sync)
+    tidy(out, data.name)
+
+
+def force_store_to_disk(out: Path, current: str) -> None:
+    """For a store that is reused, and may have been written without `sync`."""
+    force_to_disk(out / manifest.NAME)
+    _force_data_to_disk(out / current)
+
+
+def _force_data_to_disk(data: Path) -> None:
+    """Its files, and the folders that hold their names."""
+    list(each(force_to_disk, [*data.rglob("*"), data, data.parent], _SYNC_THREADS))
+    with suppress(PermissionError):  # the run may have made `out` itself, in a folder that it cannot list
+        force_to_disk(data.parent.parent)
 
 
 def tidy(out: Path, current: str) -> None:
+    """Remove earlier stores, and whatever killed runs have left."""
     for entry in out.iterdir():
-        if entry.name == WORK or (entry.name != current and re.fullmatch(r"store-[0-9a-f]{16}", entry.name)):
+        is_earlier_store = manifest.DATA_FOLDER.fullmatch(entry.name) and entry.name != current
+        if is_earlier_store or entry.name == WORK:
             shutil.rmtree(entry, ignore_errors=True)
     remove_drafts(out / manifest.NAME)

@@ -1,6 +1,9 @@
-"""The second step: one column's tokens, from all parts, get their final ids. Nothing else needs to be in memory."""
+"""The second step: one column's tokens, from all parts, get their final ids. Nothing else needs to be in memory.
 
-import hashlib
+The step leaves the column's two vocabulary files in the store, and beside each part an array `ids-<column>` that gives
+the final id of each provisional one. In a part, provisional id 0 is the empty token.
+"""
+
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,21 +12,32 @@ import numpy as np
 import pyarrow as pa
 
 from ctrlab.logs.tokens import Ids, TokenTable, Words, string_array, string_buffers
+from ctrlab.preparing.fingerprints import column_fingerprint
+from ctrlab.preparing.parts import ParsedPart, read_blocks
 from ctrlab.preparing.ranking import ranked, reordered
-from ctrlab.preparing.rewrite import Placed
-from ctrlab.store.vocab import (
-    RESERVED,
-    RESERVED_TOKENS,
-    UNKNOWN,
-    Column,
-    bucket_ids,
-    column_file,
-    read_tokens,
-    write_tokens,
-)
+from ctrlab.preparing.splits import Split
+from ctrlab.store.checksums import file_crc
+from ctrlab.store.token_files import RARE, TokenFile, column_file, read_tokens, recorded_crc, write_tokens
+from ctrlab.store.vocab import MISSING, RESERVED, RESERVED_TOKENS, UNKNOWN, Column, bucket_ids
+from ctrlab.util.files import force_to_disk
+from ctrlab.util.native import get, kernel, prefetch, put
 
+_AHEAD = 32  # rows between a prefetch and its use
 # A spreadsheet reads the token 287e0003 as a number, and saves it as 2.87E+05.
-_SUSPECT = {"mangled": r"^[0-9](\.[0-9]+)?E\+[0-9]+$", "spaced": "^ | $"}
+_SUSPECTS = {"mangled": r"^[0-9](\.[0-9]+)?E\+[0-9]+$", "spaced": "^ | $"}
+
+
+@dataclass(frozen=True)
+class Base:
+    """The vocabulary that a run starts from, as a cluster's workers can be told of it."""
+
+    folder: Path
+    crcs: dict[str, int]  # as its manifest has them; empty if it has none
+
+    def read(self, column: int, kind: str = "") -> tuple[pa.Array, Words]:
+        """Checked, or damage there would pass into the new store under a fresh checksum."""
+        file = column_file(self.folder, column, kind)
+        return TokenFile(file, recorded_crc(self.crcs, file)).checked()
 
 
 @dataclass(frozen=True)
@@ -31,113 +45,161 @@ class Rules:
     min_count: int
     max_size: int | None
     buckets: int | None
-    base: Path | None  # the data folder of the store whose vocabulary is used
+    base: Base | None
     extend: bool
-    counted_before: list[Path]
+    counted_before: list[Path]  # files whose rows `base` has counted already
 
 
 @dataclass
 class Merged:
     size: int
     fingerprint: str
+    crcs: dict[Path, int]  # of the files written
     present: int = 0  # fields that hold a token
-    unknown: int = 0
+    unknown: int = 0  # those of them that got id 1
     suspects: dict[str, str] = field(default_factory=dict)  # an example of each kind
 
 
-def merge_column(column: int, parts: list[Placed], rules: Rules, folder: Path) -> Merged:
-    """Writes the column's vocabulary into `folder`, and for each part the final id of each provisional one."""
-    if rules.base and not rules.extend:
-        _apply(column, parts, rules, folder)
-    elif rules.buckets:
-        _hash(column, parts, rules.buckets, folder)
-    else:
-        _count(column, parts, rules, folder)
+def discount_held_out(parsed: ParsedPart, split: Split) -> None:
+    """Save the part's counts without its val and test rows. A part counts every row, so that it serves any split."""
+    layout = parsed.part.layout
+    blocks = [block for block in parsed.blocks() if split.codes(block.first_row, block.first_row + block.rows).any()]
+    if not blocks:
+        return
+    counts = [read_tokens(parsed.token_file(column))[1].copy() for column in range(len(layout.sparse))]
+    for first_row, block in read_blocks(parsed.part, blocks):
+        held_out = np.flatnonzero(split.codes(first_row, first_row + block.shape[1]))
+        for column_counts, ids in zip(counts, block[len(layout.numbers) :], strict=True):
+            _discount(column_counts, ids, held_out)
+    for column, column_counts in enumerate(counts):
+        parsed.save(f"counts-{column}", column_counts)
 
-    tokens, _ = read_tokens(column_file(folder, column))
-    offsets, data = string_buffers(tokens)
-    fingerprint = hashlib.sha256(data[offsets[0] : offsets[-1]].data)
-    fingerprint.update(np.diff(offsets).astype(np.uint8).data)
-    merged = Merged(len(tokens), fingerprint.hexdigest())
-    for placed in parts:
-        tokens, counts = read_tokens(column_file(placed.part.folder, column))
+
+def merge_column(column: int, parts: list[ParsedPart], rules: Rules, folder: Path, sync: bool = False) -> Merged:
+    if rules.base and not rules.extend:
+        _use_base(column, parts, rules.base, rules.buckets, folder)
+    elif rules.buckets:
+        _hash_into_buckets(column, parts, rules.buckets, folder)
+    else:
+        _number_by_count(column, parts, rules, folder)
+
+    files = [column_file(folder, column), column_file(folder, column, RARE)]
+    if sync:
+        for file in files:
+            force_to_disk(file)
+    tokens, _ = read_tokens(files[0])
+    merged = Merged(len(tokens), column_fingerprint(tokens), {file: file_crc(file) for file in files})
+    for parsed in parts:
+        tokens, counts = read_tokens(parsed.token_file(column))
         merged.present += int(counts[1:].sum())
-        merged.unknown += int(counts[np.load(placed.scratch / f"ids-{column}.npy") == UNKNOWN].sum())
+        merged.unknown += int(counts[parsed.load(f"ids-{column}") == UNKNOWN].sum())
         merged.suspects = _suspects(tokens) | merged.suspects
     return merged
 
 
 def _suspects(tokens: pa.Array) -> dict[str, str]:
-    if string_buffers(tokens)[1].min(initial=255) > ord("+"):  # spares nearly every log the search
+    _, text = string_buffers(tokens)
+    if text.min(initial=255) > ord("+"):  # no plus sign and no space, which spares nearly every log the search
         return {}
     import pyarrow.compute as pc
 
-    found = {kind: tokens.filter(pc.match_substring_regex(tokens, pattern)) for kind, pattern in _SUSPECT.items()}
-    return {kind: pc.min(matches).as_py()[:40] for kind, matches in found.items() if len(matches)}
+    examples = {}
+    for kind, pattern in _SUSPECTS.items():
+        matches = tokens.filter(pc.match_substring_regex(tokens, pattern))
+        if len(matches):
+            examples[kind] = pc.min(matches).as_py()[:40]
+    return examples
 
 
-def _part_tokens(placed: Placed, column: int) -> pa.Array:
-    return read_tokens(column_file(placed.part.folder, column))[0]
+def _part_tokens(parsed: ParsedPart, column: int) -> pa.Array:
+    tokens, _ = read_tokens(parsed.token_file(column))
+    return tokens
 
 
-def _apply(column: int, parts: list[Placed], rules: Rules, folder: Path) -> None:
-    assert rules.base
-    known = Column("", column_file(rules.base, column), rules.buckets)
-    for placed in parts:
-        placed.save(f"ids-{column}", known.encode(_part_tokens(placed, column)))
-    for kind in ("", ".rare"):
-        shutil.copyfile(column_file(rules.base, column, kind), column_file(folder, column, kind))
+def _use_base(column: int, parts: list[ParsedPart], base: Base, buckets: int | None, folder: Path) -> None:
+    for kind in ("", RARE):
+        base.read(column, kind)  # only to check it
+        shutil.copyfile(column_file(base.folder, column, kind), column_file(folder, column, kind))
+    file = column_file(base.folder, column)
+    known = Column("", file, buckets, recorded_crc(base.crcs, file))
+    for parsed in parts:
+        parsed.save(f"ids-{column}", known.encode(_part_tokens(parsed, column)))
 
 
-def _hash(column: int, parts: list[Placed], buckets: int, folder: Path) -> None:
+def _hash_into_buckets(column: int, parts: list[ParsedPart], buckets: int, folder: Path) -> None:
     counts = np.zeros(RESERVED + buckets, np.int64)
-    for placed in parts:
-        ids = bucket_ids(_part_tokens(placed, column), buckets)
-        np.add.at(counts, ids, placed.training_counts(column))
-        placed.save(f"ids-{column}", ids)
-    nameless = string_array(np.zeros(len(counts) + 1, np.int64), np.empty(0, np.uint8))
-    write_tokens(column_file(folder, column), nameless, counts)
-    write_tokens(column_file(folder, column, ".rare"), nameless[:0], counts[:0])
+    for parsed in parts:
+        ids = bucket_ids(_part_tokens(parsed, column), buckets)
+        np.add.at(counts, ids, parsed.training_counts(column))
+        parsed.save(f"ids-{column}", ids)
+    empty_tokens = string_array(np.zeros(len(counts) + 1, np.int64), np.empty(0, np.uint8))
+    write_tokens(column_file(folder, column), empty_tokens, counts)
+    write_tokens(column_file(folder, column, RARE), empty_tokens[:0], counts[:0])
 
 
-def _count(column: int, parts: list[Placed], rules: Rules, folder: Path) -> None:
-    """`tokens` and `counts` are the union of the parts. Its first `settled` entries, the empty token too, have ids."""
-    alone = len(parts) == 1 and not rules.base
-    if alone:
-        tokens, counts, settled = _part_tokens(parts[0], column), parts[0].training_counts(column), 1
+def _number_by_count(column: int, parts: list[ParsedPart], rules: Rules, folder: Path) -> None:
+    # `tokens` holds every distinct token. The first `old` have ids already: the empty token, and those of the base.
+    needs_union = len(parts) > 1 or rules.base is not None
+    if needs_union:
+        tokens, counts, old = _union(column, parts, rules)
     else:
-        tokens, counts, settled = _union(column, parts, rules)
+        tokens = _part_tokens(parts[0], column)
+        counts = parts[0].training_counts(column)
+        old = 1
 
-    order, falling = ranked(tokens, counts, settled + np.flatnonzero(counts[settled:] > 0))
-    room = len(order) if rules.max_size is None else max(rules.max_size - settled - 1, 0)
-    admitted = min(int(np.count_nonzero(falling >= rules.min_count)), room)
-    named, rare = np.concatenate([np.arange(1, settled), order[:admitted]]), order[admitted:]
-    named_counts = np.concatenate([[counts[0], falling[admitted:].sum()], counts[1:settled], falling[:admitted]])
-    write_tokens(column_file(folder, column), reordered(tokens, named, RESERVED_TOKENS), named_counts)
-    write_tokens(column_file(folder, column, ".rare"), reordered(tokens, rare, []), falling[admitted:])
+    candidates = old + np.flatnonzero(counts[old:] > 0)
+    by_rank, ranked_counts = ranked(tokens, counts, candidates)
+    admitted = int(np.count_nonzero(ranked_counts >= rules.min_count))
+    if rules.max_size is not None:
+        ids_taken = old + 1  # `tokens` has no entry for the unknown id
+        admitted = min(admitted, max(rules.max_size - ids_taken, 0))
+    with_ids = np.concatenate([np.arange(1, old), by_rank[:admitted]])
+    rare = by_rank[admitted:]
+    rare_counts = ranked_counts[admitted:]
+    counts_by_id = np.concatenate([[counts[0], rare_counts.sum()], counts[1:old], ranked_counts[:admitted]])
+    write_tokens(column_file(folder, column), reordered(tokens, with_ids, RESERVED_TOKENS), counts_by_id)
+    write_tokens(column_file(folder, column, RARE), reordered(tokens, rare, []), rare_counts)
 
-    final = np.full(len(tokens), UNKNOWN, np.int32)
-    final[0], final[named] = 0, np.arange(RESERVED, RESERVED + len(named), dtype=np.int32)
-    for placed in parts:
-        placed.save(f"ids-{column}", final if alone else final.take(np.load(placed.scratch / f"union-{column}.npy")))
+    final_ids = np.full(len(tokens), UNKNOWN, np.int32)
+    final_ids[0] = MISSING
+    final_ids[with_ids] = np.arange(RESERVED, RESERVED + len(with_ids), dtype=np.int32)
+    for parsed in parts:
+        part_ids = final_ids.take(parsed.load(f"union-{column}")) if needs_union else final_ids
+        parsed.save(f"ids-{column}", part_ids)
 
 
-def _union(column: int, parts: list[Placed], rules: Rules) -> tuple[pa.Array, Words, int]:
-    table, counts, settled = TokenTable(), np.zeros(1, np.int64), 1
+def _union(column: int, parts: list[ParsedPart], rules: Rules) -> tuple[pa.Array, Words, int]:
+    """The distinct tokens of the base and the parts, their counts, and how many at the front have ids already.
 
-    def add(tokens: pa.Array, more: Words | int) -> Ids:
+    Beside each part it leaves `union-<column>`: where each of the part's tokens is among them.
+    """
+    table = TokenTable()
+    counts = np.zeros(1, np.int64)
+
+    def add(tokens: pa.Array, their_counts: Words | int) -> Ids:
         nonlocal counts
-        ids = table.add_strings(tokens)
+        places = table.add_strings(tokens)
         counts = np.concatenate([counts, np.zeros(table.size - len(counts), np.int64)])
-        np.add.at(counts, ids, more)
-        return ids
+        np.add.at(counts, places, their_counts)
+        return places
 
+    old = 1
     if rules.base:
-        old_tokens, old_counts = read_tokens(column_file(rules.base, column))
-        add(old_tokens[RESERVED:], old_counts[RESERVED:])
-        counts[0], settled = old_counts[0], table.size
-        add(*read_tokens(column_file(rules.base, column, ".rare")))
-    for placed in parts:
-        more = 0 if placed.part.path in rules.counted_before else placed.training_counts(column)
-        placed.save(f"union-{column}", add(_part_tokens(placed, column), more))
-    return table.contents()[0], counts, settled
+        base_tokens, base_counts = rules.base.read(column)
+        add(base_tokens[RESERVED:], base_counts[RESERVED:])
+        counts[0] = base_counts[MISSING]
+        old = table.size
+        add(*rules.base.read(column, RARE))
+    for parsed in parts:
+        new_counts = 0 if parsed.part.path in rules.counted_before else parsed.training_counts(column)
+        parsed.save(f"union-{column}", add(_part_tokens(parsed, column), new_counts))
+    tokens, _ = table.contents()
+    return tokens, counts, old
+
+
+@kernel
+def _discount(counts: Words, ids: Ids, rows: Words) -> None:
+    for i in range(len(rows)):
+        prefetch(counts, get(ids, get(rows, min(i + _AHEAD, len(rows) - 1))))
+        token = min(get(ids, get(rows, i)) & 0x7FFFFFFF, len(counts) - 1)  # ids come from a file: stay in bounds
+        put(counts, token, get(counts, token) - 1)

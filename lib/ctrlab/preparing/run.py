@@ -1,32 +1,46 @@
-"""`prepare`: the steps in order, and the manifest that results."""
+"""`prepare`: the steps in order, and the manifest that results.
+
+A store's *recipe* is a digest of its files' facts, its settings and the vocabulary it started from. A run whose recipe
+is that of the store in its folder has nothing to do.
+"""
 
 import json
+import os
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ctrlab.errors import DataError, DataWarning
+from ctrlab.errors import DataError, DataWarning, Error
 from ctrlab.logs.detect import detect_layout
 from ctrlab.logs.files import Logs, check_unchanged
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.roles import ColumnChoice
-from ctrlab.preparing import folder
-from ctrlab.preparing.cautions import cautions
-from ctrlab.preparing.merge import Merged, Rules, merge_column
-from ctrlab.preparing.parts import PART_BYTES, Part, cut_points, encode_part, skipped_rows
-from ctrlab.preparing.plan import Settings, Source, check_columns, check_whole, find_sources
-from ctrlab.preparing.rewrite import Placed, create_rows_file, discount_held_out, rewrite_part
+from ctrlab.preparing import counted, folder
+from ctrlab.preparing.data_warnings import data_warnings
+from ctrlab.preparing.fingerprints import store_fingerprint, vocab_fingerprint
+from ctrlab.preparing.merge import Base, Merged, Rules, discount_held_out, merge_column
+from ctrlab.preparing.named_splits import follow_file_names
+from ctrlab.preparing.parse import parse_part
+from ctrlab.preparing.parts import PART_BYTES, ParsedPart, Part, cut_points, skipped_rows
+from ctrlab.preparing.rewrite import create_rows_file, rewrite_part, summed
+from ctrlab.preparing.settings import Settings
+from ctrlab.preparing.sources import Source, find_sources
 from ctrlab.preparing.splits import Split, parse_shares
 from ctrlab.preparing.tasks import each
-from ctrlab.store import Store
-from ctrlab.store.vocab import Vocab, as_vocab, column_file
-from ctrlab.util.files import PathLike, digest
+from ctrlab.preparing.verifying import verify_if_cheap_or_touched
+from ctrlab.store import Store, manifest
+from ctrlab.store.checksums import joined
+from ctrlab.store.manifest import Manifest
+from ctrlab.store.prepared import ROWS_FILE
+from ctrlab.store.vocab import Vocab, as_vocab
+from ctrlab.util.checks import whole_number
+from ctrlab.util.files import PathLike, digest, local_path
 from ctrlab.util.progress import progress
 from ctrlab.util.threads import thread_count
 
@@ -56,28 +70,59 @@ def prepare(
     part_bytes: int = PART_BYTES,
     client: Any = None,
     quiet: bool = False,
+    sync: bool = True,
+    force: bool = False,
 ) -> Store:
     """Turn a click log into a store in `out`, or open the one there if neither the log nor the settings have changed.
 
     `min_count` is 1 by default, or that of the vocabulary being extended. docs/preparing.md describes each argument.
     """
-    out, base = Path(out).expanduser().resolve(), None if vocab is None else as_vocab(vocab)
+    if not hasattr(os, "pwrite") or not hasattr(os, "preadv"):
+        raise Error("preparing a log needs Linux or macOS. On Windows, run ctrlab under WSL.")
+    out = local_path(out).resolve()
+    base = None if vocab is None else as_vocab(vocab)
     shares = None if split is None else parse_shares(split)
     settings = Settings(min_count, shares, split_by, seed, segment_rows, on_bad_row, max_size, buckets, extend)
-    settings.check(base)
-    check_whole("part_bytes", part_bytes, 1)
-    # A cluster runs a task on each of its threads already.
-    threads = 1 if client is not None and threads is None else thread_count(threads)
-    sources = find_sources(
-        logs, lambda file: layout or detect_layout(file, label, dense, sparse, ignore, delimiter, header)
+    settings.check_together(base)
+    part_bytes = whole_number("part_bytes", part_bytes, 1)
+    if client is not None and threads is None:
+        threads = 1  # a cluster runs a task on each of its threads already
+    threads = thread_count(threads)
+
+    options: dict[str, Any] = dict(
+        label=label, dense=dense, sparse=sparse, ignore=ignore, delimiter=delimiter, header=header
     )
-    if base is not None:
-        check_columns(base, sources[0])
+    sources = find_sources(logs, lambda file: layout or detect_layout(file, **options), base)
+    sources, settings, about_file_names = follow_file_names(sources, settings)
+    _warn(about_file_names)
+    _warn(settings.without_effect(base))
+    _warn(_reading_options_without_effect(options, layout, settings, sources))
+    if base is not None and settings.extend:
+        _warn(counted.counted_twice(sources, base))  # now, while an interrupt still leaves the vocabulary as it was
+
+    run = _Run(sources, out, settings, base, part_bytes, threads, client, quiet, sync)
     with folder.claimed(out):
-        store = _Run(sources, out, settings, base, threads, client, quiet).store(part_bytes)
-    for message in store.manifest["warnings"]:
-        warnings.warn(message, DataWarning, stacklevel=2)
+        store = None if force else run.reuse()
+        if store is None:
+            store = run.build()
+    _warn(store.manifest["warnings"])
     return store
+
+
+def _warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        warnings.warn(message, DataWarning, stacklevel=3)
+
+
+def _reading_options_without_effect(
+    options: dict[str, Any], layout: Layout | None, settings: Settings, sources: list[Source]
+) -> list[str]:
+    found = []
+    if layout is not None:
+        found += [f"{name} has no effect, since layout is given" for name in options if options[name] is not None]
+    if settings.on_bad_row == "pad" and not any(source.layout.delimiter for source in sources):
+        found.append("on_bad_row pad has no effect on Parquet, whose rows are never short")
+    return found
 
 
 @dataclass
@@ -86,137 +131,221 @@ class _Run:
     out: Path
     settings: Settings
     base: Vocab | None
+    part_bytes: int
     threads: int
     client: Any
     quiet: bool
+    sync: bool
+    crcs: dict[Path, int] = field(default_factory=dict)  # of the files written so far
 
-    def store(self, part_bytes: int) -> Store:
-        sources, settings = [source.facts() for source in self.sources], self.settings.facts()
-        recipe = digest(sources, settings, None if self.base is None else self.base.facts)
-        with suppress(DataError):
-            if (store := Store(self.out)).manifest["recipe"] == recipe:
-                folder.tidy(self.out, store.manifest["data"])
-                return store
+    def reuse(self) -> Store | None:
+        """The store in the folder, if this run would only write it again and it shows no damage."""
+        if not (self.out / manifest.NAME).exists():
+            return None
+        recipe = self._recipe_facts()["recipe"]
+        try:
+            store = Store(self.out)
+            if store.manifest["recipe"] != recipe:
+                return None
+            verify_if_cheap_or_touched(store, self.threads, self.quiet)
+        except DataError:
+            self._say(f"{self.out}: the store there is damaged, and will be replaced")
+            return None
+        if self.sync:
+            folder.force_store_to_disk(self.out, store.manifest["data"])
+        folder.tidy(self.out, store.manifest["data"])
+        return store
 
-        if not self.quiet:
-            more = f" and {len(sources) - 1} more" * (len(sources) > 1)
-            print(f"{self.sources[0].path.name}{more}: {self.sources[0].layout}", file=sys.stderr)
-        parts = [
-            Part(
-                source.path, source.fingerprint, source.layout, self.settings.on_bad_row, *span, self.out / folder.WORK
-            )
-            for source in self.sources
-            for span in cut_points(source.path, source.layout, part_bytes)
-        ]
-        with folder.workspace(self.out, keep={part.folder for part in parts}) as run:
-            contents = self._build(self._encode(parts, run), run / "store")
+    def build(self) -> Store:
+        first = self.sources[0]
+        others = f" and {len(self.sources) - 1} more" if len(self.sources) > 1 else ""
+        self._say(f"{first.path.name}{others}: {first.layout}")
+        parts = self._cut_into_parts()
+        with folder.workspace(self.out, keep={part.folder for part in parts}) as scratch:
+            draft = scratch / "store"
+            parsed = self._parse(parts, scratch, draft / "bad_rows.jsonl")
+            contents = self._recipe_facts() | self._totals(parsed)
+
+            split = self._plan_split(parsed)
+            contents["splits"] = {} if split is None else split.save(draft)
+            if split is not None and self.settings.counts_tokens(self.base):
+                list(each(partial(discount_held_out, split=split), parsed, self.threads, self.client))
+
+            rules = self._merge_rules()
+            merged = self._merge(parsed, rules, draft)
+            contents |= self._vocab_facts(merged, rules)
+
+            row_hash_sum = self._rewrite(parsed, contents["rows"], draft / ROWS_FILE)
+            contents["fingerprint"] = store_fingerprint(contents, row_hash_sum, split)
+            contents["warnings"] = data_warnings(contents, merged, self.base is not None, rules.counted_before)
+
             for source in self.sources:
                 check_unchanged(source.path, source.fingerprint)
-            folder.commit(
-                self.out, run / "store", {"recipe": recipe, **contents, "settings": settings, "sources": sources}
-            )
+            folder.commit(self.out, draft, contents, self.crcs, self.sync)
         return Store(self.out)
 
-    def _encode(self, parts: list[Part], run: Path) -> list[Placed]:
-        placed: list[Placed] = []
+    def _say(self, message: str) -> None:
+        if not self.quiet:
+            print(message, file=sys.stderr)
+
+    @property
+    def _workers_sync(self) -> bool:
+        """A cluster's workers force their own writes to disk, since this machine cannot reach their caches."""
+        return self.sync and self.client is not None
+
+    def _advance(self, bar: Any) -> Any:
+        """What a task calls to show its progress. A cluster's tasks cannot reach the bar."""
+        return bar.update if self.client is None else None
+
+    def _recipe_facts(self) -> Manifest:
+        sources = [source.facts() for source in self.sources]
+        settings = self.settings.facts()
+        base = None if self.base is None else self.base.facts
+        return {"recipe": digest(sources, settings, base), "settings": settings, "sources": sources}
+
+    def _cut_into_parts(self) -> list[Part]:
+        work = self.out / folder.WORK
+        on_bad_row = self.settings.on_bad_row
+        parts = []
+        for source in self.sources:
+            for start, stop in cut_points(source.path, source.layout, self.part_bytes):
+                parts.append(Part(source.path, source.fingerprint, source.layout, on_bad_row, start, stop, work))
+        return parts
+
+    def _parse(self, parts: list[Part], scratch: Path, bad_rows_file: Path) -> list[ParsedPart]:
+        parsed: list[ParsedPart] = []
         rows = 0
-        lines = {source.path: source.layout.lines_before for source in self.sources}
-        with (
-            progress("parsing", None, "rows", self.quiet) as bar,
-            open(run / "store" / "bad_rows.jsonl", "w") as bad_rows,
-        ):
-            task = partial(encode_part, threads=self.threads, advance=bar.update if self.client is None else None)
-            for part, summary in zip(parts, each(task, parts, 1, self.client), strict=True):
-                if summary.fault:
-                    line, cause = summary.fault
-                    remedy = " Mend it, or leave out such rows with --on-bad-row skip."
-                    remedy *= "limit of" not in cause and "--on-bad-row" not in cause
-                    unit = "line" if part.layout.delimiter else "row"
-                    raise DataError(f"{part.path}, {unit} {lines[part.path] + line}: {cause}.{remedy}")
-                for row in skipped_rows(part, summary) if summary.skipped else ():
-                    print(
-                        json.dumps({"file": str(part.path), **row._asdict(), "line": lines[part.path] + row.line}),
-                        file=bad_rows,
-                    )
-                placed.append(Placed(part, summary, rows, run / f"part-{len(placed)}"))
-                placed[-1].scratch.mkdir()
-                rows += summary.rows
-                lines[part.path] += sum(summary.chunk_lines)
-                bar.update(rows - bar.n)
+        lines_before = {source.path: source.layout.lines_before for source in self.sources}
+        with progress("parsing", None, "rows", self.quiet) as bar, open(bad_rows_file, "w") as bad_rows:
+            task = partial(parse_part, threads=self.threads, advance=self._advance(bar))
+            with closing(each(task, parts, 1, self.client)) as summaries:
+                for part, summary in zip(parts, summaries, strict=True):
+                    if summary.fault:
+                        line, cause = summary.fault
+                        raise _bad_row_error(part, lines_before[part.path] + line, cause)
+                    for row in skipped_rows(part, summary):
+                        in_file = row._replace(line=lines_before[part.path] + row.line)
+                        print(json.dumps({"file": str(part.path), **in_file._asdict()}), file=bad_rows)
+                    part_scratch = scratch / f"part-{len(parsed)}"
+                    part_scratch.mkdir()
+                    parsed.append(ParsedPart(part, summary, rows, part_scratch))
+                    rows += summary.rows
+                    lines_before[part.path] += sum(summary.chunk_lines)
+                    bar.update(rows - bar.n)
         if not rows:
-            first = next((row for p in placed for row in skipped_rows(p.part, p.summary)), None)
-            raise DataError(f"{parts[0].path} has no good rows" + (f". In the first, {first.cause}." if first else ""))
-        return placed
+            raise _no_rows_error(parsed)
+        return parsed
 
-    def _build(self, placed: list[Placed], draft: Path) -> dict[str, Any]:
-        layout, settings, split, splits = self.sources[0].layout, self.settings, None, {}
+    def _totals(self, parsed: list[ParsedPart]) -> Manifest:
+        summaries = [one.summary for one in parsed]
+        layout = self.sources[0].layout
+        return {
+            "rows": sum(summary.rows for summary in summaries),
+            "clicks": sum(summary.clicks for summary in summaries),
+            "skipped": sum(summary.skipped for summary in summaries),
+            "padded": sum(summary.padded for summary in summaries),
+            "labelled": layout.label is not None,
+            "dense": layout.dense,
+            "sparse": layout.sparse,
+        }
+
+    def _plan_split(self, parsed: list[ParsedPart]) -> Split | None:
+        settings = self.settings
+        if settings.shares is None:
+            return None
         file_rows: Counter[Path] = Counter()
-        for p in placed:
-            file_rows[p.part.path] += p.summary.rows
-        rows = sum(file_rows.values())
-        if settings.shares:
-            split = Split.plan(
-                settings.shares, settings.split_by, list(file_rows.values()), int(settings.seed), settings.segment_rows
-            )
-            splits = split.save(draft)
-            if self.base is None or settings.extend:
-                list(each(partial(discount_held_out, split=split), placed, self.threads, self.client))
-        merged, vocab = self._merge(placed, draft)
+        for one in parsed:
+            file_rows[one.part.path] += one.summary.rows
+        return Split.plan(
+            settings.shares, settings.split_by, list(file_rows.values()), settings.seed, settings.segment_rows
+        )
 
-        totals = {name: sum(getattr(p.summary, name) for p in placed) for name in ("clicks", "skipped", "padded")}
-        columns = {"labelled": layout.label is not None, "dense": layout.dense, "sparse": layout.sparse}
-        contents = {"rows": rows, **totals, **columns, "splits": splits, "vocab": vocab}
-        checksum = self._write_rows(placed, rows, draft / "rows.npy")
-        return contents | {
-            "fingerprint": digest(rows, columns, checksum, vocab["fingerprint"], split and asdict(split)),
-            "warnings": cautions(contents, merged, self.base is not None, self._counted_before()),
-        }
+    def _merge_rules(self) -> Rules:
+        settings = self.settings
+        base = self.base
+        if base is None:
+            return Rules(settings.min_count or 1, settings.max_size, settings.buckets, None, False, [])
+        counted_before = [source.path for source in self.sources if counted.is_counted(source, base)]
+        return Rules(
+            min_count=settings.min_count or base.facts["min_count"],
+            max_size=settings.max_size or base.facts["max_size"],
+            buckets=base.facts["buckets"],
+            base=Base(base.folder, base.manifest.get("crc32", {})),
+            extend=settings.extend,
+            counted_before=counted_before if settings.extend else [],
+        )
 
-    def _write_rows(self, placed: list[Placed], rows: int, file: Path) -> int:
-        """Returns a checksum of the rows, which depends on nothing else."""
-        header, checksum = create_rows_file(file, self.sources[0].layout, rows), 0
-        with progress("writing", rows, "rows", self.quiet) as bar:
-            advance = bar.update if self.client is None else None
-            task = partial(rewrite_part, file=file, header=header, threads=self.threads, advance=advance)
-            for p, part_checksum in zip(placed, each(task, placed, 1, self.client), strict=True):
-                checksum += part_checksum
-                bar.update(p.first_row + p.summary.rows - bar.n)
-        return checksum % 2**64
+    def _merge(self, parsed: list[ParsedPart], rules: Rules, draft: Path) -> list[Merged]:
+        def token_bytes(column: int) -> int:
+            return sum(one.token_file(column).stat().st_size for one in parsed)
 
-    def _counted_before(self) -> list[Path]:
-        counted = self.base.facts["counted"] if self.base is not None and self.settings.extend else []
-        return [source.path for source in self.sources if source.contents in counted]
-
-    def _merge(self, placed: list[Placed], draft: Path) -> tuple[list[Merged], dict[str, Any]]:
-        settings, names = self.settings, self.sources[0].layout.sparse
-        fresh: dict[str, Any] = {
-            "min_count": 1,
-            "max_size": None,
-            "buckets": settings.buckets,
-            "generations": [],
-            "counted": [],
-        }
-        before = fresh if self.base is None else self.base.facts
-        min_count, max_size = settings.min_count or before["min_count"], settings.max_size or before["max_size"]
-        base = None if self.base is None else self.base.folder
-        rules = Rules(min_count, max_size, before["buckets"], base, settings.extend, self._counted_before())
-
-        sizes = [sum(column_file(p.part.folder, c).stat().st_size for p in placed) for c in range(len(names))]
-        largest_first = sorted(range(len(names)), key=lambda column: -sizes[column])
-        task, results = partial(merge_column, parts=placed, rules=rules, folder=draft), {}
-        with progress("vocabularies", len(names), "columns", self.quiet) as bar:
-            for column, result in zip(largest_first, each(task, largest_first, self.threads, self.client), strict=True):
-                results[column] = result
+        columns = range(len(self.sources[0].layout.sparse))
+        largest_first = sorted(columns, key=token_bytes, reverse=True)  # so that the threads finish together
+        task = partial(merge_column, parts=parsed, rules=rules, folder=draft, sync=self._workers_sync)
+        merged = {}
+        with (
+            progress("vocabularies", len(columns), "columns", self.quiet) as bar,
+            closing(each(task, largest_first, self.threads, self.client)) as results,
+        ):
+            for column, result in zip(largest_first, results, strict=True):
+                merged[column] = result
+                self.crcs |= result.crcs
                 bar.update()
-        merged = [results[column] for column in range(len(names))]
-        if self.base is not None and not settings.extend:
-            return merged, before
-        generations = [*before["generations"], [column.size for column in merged]]
-        return merged, {
-            "fingerprint": digest(names, [column.fingerprint for column in merged]),
-            "min_count": int(min_count),
-            "max_size": max_size and int(max_size),
-            "buckets": settings.buckets and int(settings.buckets),
-            "generations": generations,
-            "counted": sorted({*before["counted"], *(source.contents for source in self.sources)}),
+        return [merged[column] for column in columns]
+
+    def _vocab_facts(self, merged: list[Merged], rules: Rules) -> Manifest:
+        """`beginnings` stands beside `vocab` and not in it, since `vocab` feeds the recipe of stores that use it."""
+        base = self.base
+        if base is not None and not rules.extend:
+            return {"vocab": base.facts, "beginnings": counted.known_beginnings(base)}
+        earlier_generations = [] if base is None else base.facts["generations"]
+        counted_earlier = [] if base is None else base.facts["counted"]
+        counted_now = [source.content_digest for source in self.sources]
+        vocab = {
+            "fingerprint": vocab_fingerprint(self.sources[0].layout.sparse, [column.fingerprint for column in merged]),
+            "min_count": rules.min_count,
+            "max_size": rules.max_size,
+            "buckets": rules.buckets,
+            "generations": [*earlier_generations, [column.size for column in merged]],
+            "counted": sorted({*counted_earlier, *counted_now}),
         }
+        return {"vocab": vocab, "beginnings": counted.beginnings(self.sources, base)}
+
+    def _rewrite(self, parsed: list[ParsedPart], rows: int, file: Path) -> int:
+        """Returns the sum of the rows' hashes, for the fingerprint."""
+        header = create_rows_file(file, self.sources[0].layout, rows)
+        results = []
+        with progress("writing", rows, "rows", self.quiet) as bar:
+            task = partial(
+                rewrite_part,
+                file=file,
+                header_bytes=header.size,
+                threads=self.threads,
+                advance=self._advance(bar),
+                sync=self._workers_sync,
+            )
+            with closing(each(task, parsed, 1, self.client)) as rewritten:
+                for one, result in zip(parsed, rewritten, strict=True):
+                    results.append(result)
+                    bar.update(one.first_row + one.summary.rows - bar.n)
+        total = summed(results)
+        self.crcs[file] = joined([header, *total.pieces]).crc
+        return total.row_hash_sum
+
+
+def _bad_row_error(part: Part, line: int, cause: str) -> DataError:
+    unit = "line" if part.layout.delimiter else "row"
+    message = f"{part.path}, {unit} {line}: {cause}."
+    cannot_be_skipped = "limit of" in cause
+    has_its_own_remedy = "--on-bad-row" in cause
+    if cannot_be_skipped or has_its_own_remedy:
+        return DataError(message)
+    return DataError(f"{message} Mend it, or leave out such rows with --on-bad-row skip.")
+
+
+def _no_rows_error(parsed: list[ParsedPart]) -> DataError:
+    message = f"{parsed[0].part.path} has no good rows"
+    for one in parsed:
+        for row in skipped_rows(one.part, one.summary):
+            return DataError(f"{message}. In the first, {row.cause}.")
+    return DataError(message)

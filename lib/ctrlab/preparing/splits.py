@@ -1,6 +1,7 @@
 """Which rows are for training, validation and testing: a pure function of the row's number."""
 
 import itertools
+import math
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -15,17 +16,19 @@ from numpy.typing import NDArray
 from ctrlab import shuffle
 from ctrlab.errors import UsageError
 from ctrlab.logs.segments import SEGMENT_LINES
+from ctrlab.store.manifest import SPLIT_NAMES
 
-NAMES = ("train", "val", "test")
 KINDS = ("time", "segment", "row", "file")
+RANDOM_KINDS = ("segment", "row")
 _FEWEST_SEGMENTS = 100
 _ROWS_AT_ONCE = 1 << 20
 
 
 def parse_shares(split: str | Sequence[float]) -> list[Fraction]:
     """Each split's share of the log, from `"8:1:1"` or `(0.8, 0.1, 0.1)`. Two numbers mean no test split."""
+    given = re.split("[:,]", split) if isinstance(split, str) else split
     try:
-        weights = [Fraction(str(weight)) for weight in (re.split("[:,]", split) if isinstance(split, str) else split)]
+        weights = [Fraction(str(weight)) for weight in given]  # through str, 0.1 is exactly a tenth
     except (ValueError, TypeError, ZeroDivisionError):
         weights = []
     if len(weights) not in (2, 3) or min(weights) < 0 or not sum(weights):
@@ -35,7 +38,10 @@ def parse_shares(split: str | Sequence[float]) -> list[Fraction]:
 
 @dataclass(frozen=True)
 class Split:
-    """The log is cut into units of rows, which are shuffled unless `seed` is None, and divided at `cuts`."""
+    """The log is cut into units of rows, which are shuffled unless `seed` is None, and divided at `cuts`.
+
+    These fields feed the store's fingerprint.
+    """
 
     rows: int
     unit: int
@@ -46,47 +52,67 @@ class Split:
     def plan(
         cls, shares: list[Fraction], by: str, file_rows: list[int], seed: int, segment_rows: int | None
     ) -> "Split":
-        rows, unit = sum(file_rows), 1
+        rows = sum(file_rows)
+        unit = 1
         if by == "segment":
-            unit = int(segment_rows or 0) or max(1, min(SEGMENT_LINES, rows // _FEWEST_SEGMENTS))
+            unit = segment_rows or max(1, min(SEGMENT_LINES, rows // _FEWEST_SEGMENTS))
         ends = list(itertools.accumulate(shares, initial=Fraction(0)))
         if by == "file":
-            starts = list(itertools.accumulate(file_rows, initial=0))
-            places = [divmod(end * len(file_rows), 1) for end in ends]
-            cuts = [starts[file] + int(inside * [*file_rows, 0][file]) for file, inside in places]
+            cuts = [_row_at(end, file_rows) for end in ends]
         else:
-            cuts = [int(end * -(-rows // unit)) for end in ends]
-        for name, share, (start, stop) in zip(NAMES, shares, itertools.pairwise(cuts), strict=False):
+            units = math.ceil(Fraction(rows, unit))
+            cuts = [int(end * units) for end in ends]
+        for name, share, (start, stop) in zip(SPLIT_NAMES, shares, itertools.pairwise(cuts), strict=False):
             if share and start == stop:
-                units = f"{cuts[-1]:,} {'segments' if unit > 1 else 'rows'}"
-                raise UsageError(f"the log has only {units}, which leaves none for {name}. Give it a larger share.")
-        return cls(rows, unit, cuts, seed if by in ("segment", "row") else None)
+                total = f"{cuts[-1]:,} {'segments' if unit > 1 else 'rows'}"
+                raise UsageError(f"the log has only {total}, which leaves none for {name}. Give it a larger share.")
+        return cls(rows, unit, cuts, seed if by in RANDOM_KINDS else None)
 
     def codes(self, start: int, stop: int) -> NDArray[np.intp]:
         """For each row, 0 for train, 1 for val or 2 for test."""
-        first, last = start // self.unit, (stop - 1) // self.unit
+        first_unit = start // self.unit
+        last_unit = (stop - 1) // self.unit
         order = shuffle.order(None if self.seed is None else "global", self.cuts[-1], self.seed or 0, 0)
-        places = order[first : last + 1]
+        places = order[first_unit : last_unit + 1]
         codes = np.searchsorted(self.cuts[1:-1], places, side="right")
-        return codes if self.unit == 1 else codes[np.arange(start, stop) // self.unit - first]
+        if self.unit == 1:
+            return codes
+        return codes[np.arange(start, stop) // self.unit - first_unit]
 
     def save(self, folder: Path) -> dict[str, dict[str, Any]]:
-        """Returns what the manifest says of each split."""
-        spans = {
-            name: span for name, span in zip(NAMES, itertools.pairwise(self.cuts), strict=False) if span[0] < span[1]
-        }
+        """Write the row numbers of random splits, and return what the manifest says of each split."""
+        starts = dict(zip(SPLIT_NAMES, self.cuts, strict=False))
+        sizes = self._sizes()
         if self.seed is None:
-            return {name: {"start": start, "rows": stop - start} for name, (start, stop) in spans.items()}
-        sizes = {name: (stop - start) * self.unit for name, (start, stop) in spans.items()}
-        sizes[NAMES[self.codes(self.rows - 1, self.rows)[0]]] -= -self.rows % self.unit  # the last unit may be short
+            return {name: {"start": starts[name], "rows": size} for name, size in sizes.items()}
         with ExitStack() as stack:
-            files = {name: stack.enter_context(open(folder / f"{name}.npy", "wb")) for name in spans}
+            files = {name: stack.enter_context(open(folder / f"{name}.npy", "wb")) for name in sizes}
             for name, file in files.items():
-                np.lib.format.write_array_header_1_0(
-                    file, {"descr": "<i8", "fortran_order": False, "shape": (sizes[name],)}
-                )
+                header = {"descr": "<i8", "fortran_order": False, "shape": (sizes[name],)}
+                np.lib.format.write_array_header_1_0(file, header)
             for start in range(0, self.rows, _ROWS_AT_ONCE):
                 codes = self.codes(start, min(start + _ROWS_AT_ONCE, self.rows))
                 for name, file in files.items():
-                    file.write((start + np.flatnonzero(codes == NAMES.index(name))).data)
+                    rows = start + np.flatnonzero(codes == SPLIT_NAMES.index(name))
+                    file.write(rows.data)
         return {name: {"file": f"{name}.npy", "rows": size} for name, size in sizes.items()}
+
+    def _sizes(self) -> dict[str, int]:
+        """The rows in each split that has any."""
+        sizes = {}
+        for name, (start, stop) in zip(SPLIT_NAMES, itertools.pairwise(self.cuts), strict=False):
+            if start < stop:
+                sizes[name] = (stop - start) * self.unit
+        # The log's last unit may be short.
+        (last_code,) = self.codes(self.rows - 1, self.rows)
+        sizes[SPLIT_NAMES[last_code]] -= self.cuts[-1] * self.unit - self.rows
+        return sizes
+
+
+def _row_at(share: Fraction, file_rows: list[int]) -> int:
+    """The row that lies this far through the log, if every file weighs the same."""
+    whole_files, rest = divmod(share * len(file_rows), 1)
+    row = sum(file_rows[:whole_files])
+    if rest:
+        row += int(rest * file_rows[whole_files])
+    return row

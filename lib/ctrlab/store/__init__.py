@@ -1,4 +1,9 @@
-"""A prepared log and its vocabularies, and `TextLog`, which gives the same rows straight from text."""
+"""A prepared log and its vocabularies, and `TextLog`, which gives the same rows straight from text.
+
+- `prepared` and `textlog` are the two sources of rows, and `batch` is what they give;
+- `vocab` turns tokens into ids and back;
+- `manifest`, `token_files` and `checksums` are the files, which docs/formats.md describes.
+"""
 
 from ctrlab.store.batch import Batch, RowError, row_numbers
 from ctrlab.store.prepared import Store, record_dtype

@@ -1,34 +1,182 @@
-"""The manifest of a store: the one file that says what the folder holds. It is written last, and replaced whole."""
+"""The manifest of a store: the one file that says what the folder holds. It is written last, and replaced whole.
+
+Compiled loops take its numbers on trust, so `read_manifest` returns only one that agrees with itself and with the sizes
+of its files. It reads no other file's bytes: that is left to `verify`. A manifest may lack checksums, as those of the
+first release do.
+"""
 
 import json
+import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ctrlab.errors import DataError
+from ctrlab.store.checksums import crc32
+from ctrlab.util.files import replacing
 
 NAME = "manifest.json"
-FORMAT, VERSION = "ctrlab-store", 1
+FORMAT = "ctrlab-store"
+VERSION = 1
+DATA_FOLDER = re.compile(r"store-[0-9a-f]{16}")
+SPLIT_NAMES = ("train", "val", "test")
+
+Manifest = dict[str, Any]
+_Opened = TypeVar("_Opened")
+
+_TYPES: dict[str, Any] = {
+    "version": int, "data": str, "files": dict, "recipe": str, "fingerprint": str, "rows": int, "clicks": int,
+    "skipped": int, "padded": int, "warnings": list, "labelled": bool, "dense": list, "sparse": list, "splits": dict,
+    "vocab": dict, "settings": dict, "sources": list,
+}  # fmt: skip
+_VOCAB_TYPES: dict[str, Any] = {
+    "fingerprint": str, "min_count": int, "max_size": int | None, "buckets": int | None, "generations": list,
+    "counted": list,
+}  # fmt: skip
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
-    """The manifest of a store whose files all have the sizes it lists."""
-    again = "Run `ctrlab prepare` on the log"
+def damaged(file: Path, cause: str) -> DataError:
+    """The error for any damage to a store."""
+    return DataError(f"{file} {cause}, so the store is damaged. Run `ctrlab prepare` on the log again, with --force.")
+
+
+def open_current(folder: Path, open_files: Callable[[Manifest], _Opened]) -> _Opened:
+    """`open_files(manifest)`, and again with the new manifest if `prepare` replaces the store in the meantime."""
+    while True:
+        before = _identity(folder / NAME)
+        try:
+            return open_files(read_manifest(folder))
+        except (DataError, FileNotFoundError):
+            if _identity(folder / NAME) == before:
+                raise
+
+
+def _identity(file: Path) -> tuple[int, int] | None:
     try:
-        manifest: dict[str, Any] = json.loads((folder / NAME).read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        raise DataError(f"{folder} is not a prepared store: it has no {NAME}. {again} first.") from None
-    except ValueError as error:
-        raise DataError(f"{folder / NAME} is damaged ({error}). Delete it. {again} again.") from None
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-        raise DataError(f"{folder / NAME} belongs to another program. Choose another folder.")
-    if manifest["version"] > VERSION:
-        raise DataError(f"{folder} has format {manifest['version']}, and this ctrlab reads {VERSION}. Upgrade ctrlab.")
+        status = file.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+def read_manifest(folder: Path) -> Manifest:
+    manifest = _parse(folder)
+    if has_checksums(manifest) and manifest.get("manifest_crc32") != _own_crc(manifest):
+        raise damaged(folder / NAME, "differs from its checksum")
+    try:
+        is_sound = _has_its_types(manifest) and _vocab_fits(manifest) and _splits_fit(manifest)
+    except (LookupError, TypeError):
+        is_sound = False
+    if not is_sound:
+        raise damaged(folder / NAME, "lacks an entry or contradicts itself")
     for name, size in manifest["files"].items():
         file = folder / manifest["data"] / name
-        if not file.is_file() or file.stat().st_size != size:
-            found = f"has {file.stat().st_size:,} bytes, not {size:,}" if file.is_file() else "is missing"
-            raise DataError(f"{file} {found}, so the store is damaged. {again} again.")
+        if not file.is_file():
+            raise damaged(file, "is missing")
+        found = file.stat().st_size
+        if found != size:
+            raise damaged(file, f"has {found:,} bytes, not {size:,}")
     return manifest
+
+
+def is_ours(text: bytes) -> bool:
+    """Whether a `manifest.json` is a store's, even a damaged one's. Either of two marks will do."""
+    found = text.decode(errors="replace")
+    return f'"{FORMAT}"' in found or re.search(f'"data": "{DATA_FOLDER.pattern}"', found) is not None
+
+
+def later_version(text: bytes) -> int | None:
+    """The version of a manifest that only a later ctrlab can read."""
+    try:
+        version = json.loads(text)["version"]
+        return version if version > VERSION else None
+    except (ValueError, LookupError, TypeError):
+        return None
+
+
+def _parse(folder: Path) -> Manifest:
+    file = folder / NAME
+    try:
+        text = file.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        raise DataError(
+            f"{folder} is not a prepared store: it has no {NAME}. Run `ctrlab prepare` on the log first."
+        ) from None
+    if not is_ours(text):
+        raise DataError(
+            f"{file} belongs to another program, or is damaged. "
+            "Choose another folder, or delete it and run `ctrlab prepare` on the log again."
+        )
+    if version := later_version(text):
+        raise DataError(
+            f"{folder} has format {version}, and this ctrlab reads {VERSION}. "
+            f"Upgrade ctrlab, or delete {NAME} and run `ctrlab prepare` on the log again."
+        )
+    try:
+        manifest = json.loads(text)
+    except ValueError as error:
+        raise damaged(file, f"is not JSON ({error})") from None
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise damaged(file, "does not name its format")
+    return manifest
+
+
+def _has_its_types(manifest: Manifest) -> bool:
+    return (
+        all(isinstance(manifest[key], kind) for key, kind in _TYPES.items())
+        and all(isinstance(manifest["vocab"][key], kind) for key, kind in _VOCAB_TYPES.items())
+        and all(isinstance(size, int) for size in manifest["files"].values())
+        and all(isinstance(source["path"], str) for source in manifest["sources"])
+    )
+
+
+def _vocab_fits(manifest: Manifest) -> bool:
+    """Whether each sparse column has a name of its own and a size in each generation, which buckets must match."""
+    names = manifest["sparse"]
+    vocab = manifest["vocab"]
+    for sizes in vocab["generations"]:
+        if len(sizes) != len(names) or not all(isinstance(size, int) for size in sizes):
+            return False
+    newest = vocab["generations"][-1]
+    buckets_fit = vocab["buckets"] is None or all(size == vocab["buckets"] + 2 for size in newest)
+    return buckets_fit and len(set(names)) == len(names)
+
+
+def _splits_fit(manifest: Manifest) -> bool:
+    """Whether the splits, if there are any, hold the store's rows between them."""
+    end = 0
+    for name, split in manifest["splits"].items():
+        if name not in SPLIT_NAMES or not isinstance(split["rows"], int) or split["rows"] < 0:
+            return False
+        if "file" in split:
+            if split["file"] != f"{name}.npy":
+                return False
+        elif not isinstance(split["start"], int) or split["start"] != end:
+            return False
+        end += split["rows"]
+    return end == manifest["rows"] or not manifest["splits"]
+
+
+def has_checksums(manifest: Manifest) -> bool:
+    """Either key counts, so that damage to the other's name does not pass for a store without checksums."""
+    return "crc32" in manifest or "manifest_crc32" in manifest
+
+
+def as_text(manifest: Manifest) -> bytes:
+    """The very bytes of the file that holds this manifest."""
+    return json.dumps(manifest, indent=1).encode()
+
+
+def _own_crc(manifest: Manifest) -> int:
+    others = {key: value for key, value in manifest.items() if key != "manifest_crc32"}
+    return crc32(json.dumps(others).encode())
+
+
+def write_manifest(folder: Path, contents: Manifest, sync: bool) -> None:
+    manifest = {"format": FORMAT, "version": VERSION, **contents}
+    manifest["manifest_crc32"] = _own_crc(manifest)
+    with replacing(folder / NAME, sync) as draft:
+        draft.write_bytes(as_text(manifest))
 
 
 def file_sizes(folder: Path, but: str = "") -> dict[str, int]:

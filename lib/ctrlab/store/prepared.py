@@ -1,10 +1,10 @@
 """A prepared log: one packed record a row in a memory-mapped `.npy`, so a random row costs one trip to memory.
 
 A split is a range of rows, or a sorted array of row numbers. Opening a store maps every file it will need, so it stays
-readable when a later `prepare` replaces the folder's contents.
+readable when a later `prepare` replaces the folder's contents. No row number reaches the compiled loop unchecked, even
+one from the store's own files.
 """
 
-import copy
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -17,21 +17,29 @@ from numpy.typing import ArrayLike, NDArray
 from ctrlab.errors import DataError, UsageError
 from ctrlab.store.batch import Batch, row_numbers
 from ctrlab.store.gather import gather, prefer_huge_pages
-from ctrlab.store.manifest import read_manifest
+from ctrlab.store.manifest import Manifest, damaged, open_current
 from ctrlab.store.vocab import Vocab
-from ctrlab.util.files import digest
+from ctrlab.util.files import PathLike, digest, local_path
+
+ROWS_FILE = "rows.npy"
 
 
 def record_dtype(labelled: bool, dense: int, sparse: int) -> np.dtype[Any]:
-    return np.dtype([("label", "<f4")] * labelled + [("dense", "<f4", (dense,)), ("sparse", "<i4", (sparse,))])
+    label = [("label", "<f4")] if labelled else []
+    return np.dtype([*label, ("dense", "<f4", (dense,)), ("sparse", "<i4", (sparse,))])
 
 
 class Store:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
-        self.manifest = manifest = read_manifest(self.path)
+    """The rows in a folder that `prepare` wrote, or one split of them."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = local_path(path).absolute()
+        open_current(self.path, self._open)
+
+    def _open(self, manifest: Manifest) -> None:
         folder = self.path / manifest["data"]
-        self.file = folder / "rows.npy"
+        self.manifest = manifest
+        self.file = folder / ROWS_FILE
         self.labelled: bool = manifest["labelled"]
         self.dense_names: list[str] = manifest["dense"]
         self.sparse_names: list[str] = manifest["sparse"]
@@ -39,30 +47,34 @@ class Store:
         self.vocab = Vocab(self.path, manifest)
 
         dtype = record_dtype(self.labelled, len(self.dense_names), len(self.sparse_names))
-        self._records = _mapped(self.file, dtype, manifest["rows"]).view(np.int32).reshape(manifest["rows"], -1)
-        self._splits: dict[str, range | NDArray[np.int64]] = {
-            name: _mapped(folder / split["file"], np.dtype(np.int64), split["rows"])
-            if "file" in split
-            else range(split["start"], split["start"] + split["rows"])
-            for name, split in manifest["splits"].items()
-        }
-        self._rows: range | NDArray[np.int64] = range(manifest["rows"])
-        self._split: str | None = None
+        records = _mapped(self.file, dtype, manifest["rows"])
+        self._records = records.view(np.int32).reshape(len(records), -1)
+        self._splits = {name: _rows_of(split, folder) for name, split in manifest["splits"].items()}
+        self._rows: range | NDArray[np.int64] = range(len(records))
+        self._split_name: str | None = None
 
     @property
     def splits(self) -> list[str]:
+        """The names that `split` takes."""
         return list(self._splits)
 
     def split(self, name: str) -> "Store":
         """The rows of `train`, `val` or `test`, in the log's order."""
+        if self._split_name not in (None, name):
+            raise UsageError(
+                f"this is the {self._split_name} split of {self.path}, and none of its rows is in {name!r}. "
+                "Take each split from the whole store."
+            )
         if name not in self._splits:
-            has = f"it has {', '.join(self._splits)}" if self._splits else "prepare it with --split 8:1:1"
-            raise UsageError(f"{self.path} has no split {name!r}: {has}")
-        part = object.__new__(Store)
-        part.__dict__ = copy.copy(self.__dict__)
-        part._rows, part._split = self._splits[name], name
-        part.fingerprint = digest(self.manifest["fingerprint"], name)
-        return part
+            remedy = f"it has {', '.join(self._splits)}" if self._splits else "prepare it with --split 8:1:1"
+            raise UsageError(f"{self.path} has no split {name!r}: {remedy}")
+        view = object.__new__(Store)  # copy.copy would go through `__reduce__`, and open the files again
+        vars(view).update(vars(self))
+        view._rows = self._splits[name]
+        view._splits = {name: view._rows}
+        view._split_name = name
+        view.fingerprint = digest(self.manifest["fingerprint"], name)
+        return view
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -71,42 +83,61 @@ class Store:
         return self.take(rows)
 
     def take(self, rows: ArrayLike | slice) -> Batch:
-        numbers = row_numbers(rows, len(self))
-        if not isinstance(self._rows, range):
-            numbers = row_numbers(self._rows.take(numbers), len(self._records))
-        elif self._rows.start:
-            numbers += self._rows.start
+        numbers = self._in_whole_log(row_numbers(rows, len(self)))
         label = np.empty(len(numbers), np.float32)
         dense = np.empty((len(numbers), len(self.dense_names)), np.float32)
         sparse = np.empty((len(numbers), len(self.sparse_names)), np.int32)
         gather(self._records, numbers, label, dense, sparse)
         return Batch(label if self.labelled else None, dense, sparse, numbers)
 
+    def _in_whole_log(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Turns row numbers of this split into those of the log, in place where it can."""
+        if isinstance(self._rows, range):
+            if self._rows.start:
+                numbers += self._rows.start
+            return numbers
+        numbers = self._rows.take(numbers)
+        if numbers.view(np.uint64).max(initial=0) >= len(self._records):  # unsigned, a negative number is too large
+            raise damaged(self.file.with_name(f"{self._split_name}.npy"), "names a row that the store does not have")
+        return numbers
+
     def will_read(self, ranges: Iterable[tuple[int, int]]) -> None:
         """Have the system start to read these (start, stop) ranges of rows from disk, where it takes such advice."""
         if not hasattr(os, "posix_fadvise"):
             return
-        with suppress(FileNotFoundError), open(self.file, "rb") as file:  # a later `prepare` may have removed it
-            header, size = os.fstat(file.fileno()).st_size - self._records.nbytes, self._records.strides[0]
+        # It is only advice. A later `prepare` may have removed the file, and a damaged split is for `take` to report.
+        with suppress(OSError, OverflowError), open(self.file, "rb") as file:
+            header_bytes = os.fstat(file.fileno()).st_size - self._records.nbytes
+            row_bytes = self._records.strides[0]
             for start, stop in ranges:
-                first, end = int(self._rows[start]), int(self._rows[stop - 1]) + 1
-                os.posix_fadvise(file.fileno(), header + first * size, (end - first) * size, os.POSIX_FADV_WILLNEED)
+                first = int(self._rows[start])
+                end = int(self._rows[stop - 1]) + 1
+                offset = header_bytes + first * row_bytes
+                os.posix_fadvise(file.fileno(), offset, (end - first) * row_bytes, os.POSIX_FADV_WILLNEED)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.path, self.manifest["fingerprint"], self._split)
+        return _reopen, (self.path, self.manifest["fingerprint"], self._split_name)
 
     def __repr__(self) -> str:
-        name = f"{self.path}, {self._split}" if self._split else self.path
+        name = f"{self.path}, {self._split_name}" if self._split_name else self.path
         return f"Store({name}: {len(self):,} rows, {len(self.dense_names)} dense, {len(self.sparse_names)} sparse)"
+
+
+def _rows_of(split: dict[str, Any], folder: Path) -> range | NDArray[np.int64]:
+    if "file" in split:
+        return _mapped(folder / split["file"], np.dtype(np.int64), split["rows"])
+    return range(split["start"], split["start"] + split["rows"])
 
 
 def _mapped(file: Path, dtype: np.dtype[Any], length: int) -> NDArray[Any]:
     try:
         array = np.load(file, mmap_mode="r")
-    except ValueError as error:
-        raise DataError(f"{file} is damaged ({error}). Run `ctrlab prepare` on the log again.") from None
-    if array.dtype != dtype or array.shape != (length,):
-        raise DataError(f"{file} is not the array that the manifest describes. Run `ctrlab prepare` on the log again.")
+    except OSError:
+        raise
+    except Exception as error:  # NumPy reads the header as Python source, so damage there can raise nearly anything
+        raise damaged(file, f"is not a sound .npy file ({error})") from None
+    if array.dtype != dtype or array.shape != (length,) or array.offset + array.nbytes != file.stat().st_size:
+        raise damaged(file, "is not the array that the manifest describes")
     prefer_huge_pages(array.base)
     return np.asarray(array)
 

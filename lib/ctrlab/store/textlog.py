@@ -1,39 +1,52 @@
-"""Raw text as a source of rows: a line index finds them, and they are parsed and encoded as they are taken."""
+"""Raw text as a source of rows: a line index finds them, and they are parsed and encoded as they are taken.
 
-from pathlib import Path
+Sparse columns are matched to the vocabulary by name. They keep the order of the log's layout, and may be fewer than
+the vocabulary has.
+"""
+
+import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ctrlab.errors import UsageError
+from ctrlab.errors import DataWarning, UsageError
 from ctrlab.logs.detect import detect_layout
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.lines import require_plain_text
 from ctrlab.logs.rows import TextRows
-from ctrlab.logs.tokens import TokenTable
+from ctrlab.logs.tokens import Bytes, Ids, TokenTable, Words
 from ctrlab.store.batch import Batch, row_numbers
-from ctrlab.store.vocab import UNKNOWN, as_vocab, bucket_ids
-from ctrlab.util.files import PathLike, digest
+from ctrlab.store.vocab import UNKNOWN, Column, as_vocab, bucket_ids
+from ctrlab.util.files import PathLike, digest, local_path
 
 
 class TextLog:
-    """Gives the rows that `prepare(path, vocab=vocab)` would store. `columns` are the options of `detect_layout`."""
+    """Gives the values and ids that `prepare(path, vocab=vocab)` would. `columns` are options of `detect_layout`."""
 
     def __init__(self, path: PathLike, vocab: Any, layout: Layout | None = None, **columns: Any) -> None:
-        self.path, self.vocab = Path(path).expanduser().absolute(), as_vocab(vocab)
+        self.path = local_path(path).absolute()
+        whole_vocab = as_vocab(vocab)
         require_plain_text(self.path)
+        given = [name for name, value in columns.items() if value is not None]
+        if layout is not None and given:
+            warnings.warn(f"{', '.join(given)} has no effect, since layout is given", DataWarning, stacklevel=2)
         self.layout = layout or detect_layout(self.path, **columns)
         self.labelled = self.layout.label is not None
-        self.dense_names, self.sparse_names = list(self.layout.dense), list(self.layout.sparse)
-        if unknown := [name for name in self.sparse_names if name not in self.vocab]:
-            raise UsageError(f"the vocabulary has no column {unknown[0]!r}, which {path} has")
+        self.dense_names = list(self.layout.dense)
+        self.sparse_names = list(self.layout.sparse)
+        for name in self.sparse_names:
+            if name not in whole_vocab:
+                raise UsageError(
+                    f"the vocabulary has no column {name!r}, which {path} has. Leave it out with ignore=[{name!r}]."
+                )
+        self.vocab = whole_vocab.select(self.sparse_names)
         self._rows = TextRows(self.path, self.layout)
         contents = self._rows.fingerprint["bytes"], self._rows.fingerprint["ends_sha256"], len(self._rows)
         self.fingerprint = digest(contents, self.layout.numbers, self.layout.sparse, self.vocab.fingerprint)
-        for name in self.sparse_names:  # now, so that forked workers share them
-            if not self.vocab[name].buckets:
-                self.vocab[name].table()
+        for column in self.vocab.values():
+            if not column.buckets:
+                column.table()  # built now, so that forked workers share it
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -46,20 +59,27 @@ class TextLog:
         label = np.empty(len(numbers), np.float32) if self.labelled else None
         dense = np.empty((len(numbers), len(self.dense_names)), np.float32)
         sparse = np.empty((len(numbers), len(self.sparse_names)), np.int32)
+        first_dense = 1 if self.labelled else 0
         for place, block in self._rows.blocks(numbers):
             ids = np.empty((len(self.sparse_names), block.rows), np.int32)
-            for name, keys, text, out in zip(self.sparse_names, block.keys, block.texts, ids, strict=True):
-                column = self.vocab[name]
-                if column.buckets:
-                    seen = TokenTable()
-                    seen.add(keys, text, out)
-                    out[:] = bucket_ids(seen.contents()[0], column.buckets)[out]
-                else:
-                    column.table().find(keys, text, out, UNKNOWN)
+            for name, keys, text, column_ids in zip(self.sparse_names, block.keys, block.texts, ids, strict=True):
+                _encode(self.vocab[name], keys, text, column_ids)
             if label is not None:
                 label[place] = block.numbers[0]
-            dense[place], sparse[place] = block.numbers[self.labelled :].T, ids.T
+            dense[place] = block.numbers[first_dense:].T
+            sparse[place] = ids.T
         return Batch(label, dense, sparse, numbers)
 
     def __repr__(self) -> str:
         return f"TextLog({self.path}: {len(self):,} rows; {self.layout})"
+
+
+def _encode(column: Column, keys: Words, text: Bytes | None, ids: Ids) -> None:
+    if not column.buckets:
+        column.table().find(keys, text, ids, UNKNOWN)
+        return
+    # A bucket is a hash of a token's text, so the keys are spelled out first, each distinct one once.
+    distinct = TokenTable()
+    distinct.add(keys, text, ids)
+    tokens, _ = distinct.contents()
+    ids[:] = bucket_ids(tokens, column.buckets)[ids]

@@ -2,12 +2,14 @@
 
 Id 0 is missing and id 1 is unknown or rare. The rest follow by falling count, ties in byte order. An extended
 vocabulary appends its new ids in the same order, as a new *generation*, and never changes an old one.
+
+Opening a vocabulary maps its files without reading them. A column is checked for damage when it is first used.
 """
 
 import os
 import threading
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,45 +19,25 @@ from numpy.typing import ArrayLike, NDArray
 
 from ctrlab.errors import DataError, UsageError
 from ctrlab.logs.tokens import Bytes, Ids, TokenTable, Words, string_buffers
-from ctrlab.store.manifest import read_manifest
+from ctrlab.store.manifest import Manifest, damaged, open_current
+from ctrlab.store.token_files import TokenFile, arrow_integers, column_file, recorded_crc
+from ctrlab.util.files import PathLike, local_path, replacing
 from ctrlab.util.native import get, kernel
 
-MISSING, UNKNOWN, RESERVED = 0, 1, 2
+MISSING = 0
+UNKNOWN = 1
+RESERVED = 2  # how many ids stand for no token
 RESERVED_TOKENS = ["", "<unknown>"]
 
-
-def read_tokens(file: Path) -> tuple[pa.Array, Words]:
-    """Tokens and counts, mapped from an Arrow file."""
-    try:
-        with pa.memory_map(str(file)) as source:
-            tokens, counts = pa.ipc.open_file(source).get_batch(0).columns
-    except pa.ArrowInvalid as error:
-        raise DataError(f"{file} is damaged ({error}). Run `ctrlab prepare` on the log again.") from None
-    return tokens, np.frombuffer(counts.buffers()[1], np.int64, len(counts))
-
-
-def write_tokens(file: Path, tokens: pa.Array, counts: Words) -> None:
-    batch = pa.RecordBatch.from_arrays([tokens, arrow_integers(counts)], ["token", "count"])
-    with pa.ipc.new_file(str(file), batch.schema) as writer:
-        writer.write_batch(batch)
-
-
-def arrow_integers(values: Words) -> pa.Array:
-    """What `pa.array` gives, without the import of pandas that it brings."""
-    return pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(np.ascontiguousarray(values, np.int64))])
-
-
-def column_file(folder: Path, column: int, kind: str = "") -> Path:
-    """Files are named by position, since a column's name can be any text."""
-    return folder / "vocab" / f"{column:03d}{kind}.arrow"
+_CRC_OF_BYTE = np.array([zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for byte in range(256)])
+_EXPORTED = pa.schema(
+    {"column": pa.string(), "token": pa.large_string(), "id": pa.int32(), "table_id": pa.int64(), "count": pa.int64()}
+)
 
 
 def bucket_ids(tokens: pa.Array, buckets: int) -> Ids:
     """`2 + zlib.crc32(token) % buckets`, and 0 for the empty token."""
     return _bucket_ids(*string_buffers(tokens), _CRC_OF_BYTE, buckets)
-
-
-_CRC_OF_BYTE = np.array([zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for byte in range(256)])
 
 
 @kernel
@@ -71,47 +53,70 @@ def _bucket_ids(offsets: Words, data: Bytes, crc_of_byte: Words, buckets: int) -
 
 
 class Column:
-    """`tokens` (an Arrow array) and `counts` are indexed by id. Counts are over training rows."""
+    """The vocabulary of one sparse column."""
 
-    def __init__(self, name: str, file: Path, buckets: int | None = None) -> None:
-        self.name, self.buckets, self._file = name, buckets, file
-        self.tokens, self.counts = read_tokens(file)
+    def __init__(self, name: str, file: Path, buckets: int | None = None, crc: int | None = None) -> None:
+        self.name = name
+        self.buckets = buckets
+        self._file = TokenFile(file, crc)
         self._table: TokenTable | None = None
-        self._building = threading.Lock()
+        self._table_lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Column, (self.name, self._file, self.buckets)
+        return Column, (self.name, self._file.path, self.buckets, self._file.crc)
 
     def __len__(self) -> int:
-        return len(self.counts)
+        return len(self._file)
 
     def __repr__(self) -> str:
         return f"Column({self.name}: {len(self):,} ids)"
 
+    @property
+    def tokens(self) -> pa.Array:
+        """By id."""
+        return self._file.checked()[0]
+
+    @property
+    def counts(self) -> Words:
+        """By id, over training rows."""
+        return self._file.checked()[1]
+
     def table(self) -> TokenTable:
         """A table with this column's ids, built on first use."""
-        with self._building:
+        with self._table_lock:
             if self._table is None:
-                table = TokenTable()
-                table.reserve(len(self))
-                # No UTF-8 token has the key -1, so it can hold id 1 and leave a real "<unknown>" an id of its own.
-                table.add(np.array([-1]), None, np.empty(1, np.int32))
-                table.add_strings(self.tokens[RESERVED:])
-                self._table = table
+                self._table = self._build_table()
             return self._table
+
+    def _build_table(self) -> TokenTable:
+        table = TokenTable()
+        table.reserve(len(self))
+        # No UTF-8 token has the key -1, so it can hold id 1 and leave a real "<unknown>" an id of its own.
+        table.add(np.array([-1]), None, np.empty(1, np.int32))
+        table.add_strings(self.tokens[RESERVED:])
+        if not self.buckets and table.size != len(self):
+            raise damaged(self._file.path, "holds a token twice")
+        return table
 
     def encode(self, tokens: Iterable[str | None] | pa.Array) -> Ids:
         """None and "" are missing, and a token without an id is unknown."""
+        strings = self._as_strings(tokens)
+        if self.buckets:
+            return bucket_ids(strings, self.buckets)
+        return self.table().find_strings(strings, UNKNOWN)
+
+    def _as_strings(self, tokens: Iterable[str | None] | pa.Array) -> pa.Array:
+        """One array of `large_string`, without nulls."""
         if isinstance(tokens, str):
             raise UsageError(f"encode takes a sequence of tokens: write [{tokens!r}]")
         try:
             strings = tokens if isinstance(tokens, pa.Array) else pa.array(tokens, pa.large_string(), from_pandas=True)
         except pa.ArrowException as error:
             raise UsageError(f"the tokens of {self.name} must be strings: {error}") from None
-        strings = strings.combine_chunks() if isinstance(strings, pa.ChunkedArray) else strings
+        if isinstance(strings, pa.ChunkedArray):
+            strings = strings.combine_chunks()
         strings = strings.cast(pa.large_string())
-        strings = strings.fill_null("") if strings.null_count else strings
-        return bucket_ids(strings, self.buckets) if self.buckets else self.table().find_strings(strings, UNKNOWN)
+        return strings.fill_null("") if strings.null_count else strings
 
     def decode(self, ids: ArrayLike) -> list[str]:
         if self.buckets:
@@ -123,23 +128,43 @@ class Column:
 
 
 class UnknownColumnError(UsageError, KeyError):
-    __str__ = UsageError.__str__
+    __str__ = UsageError.__str__  # KeyError's would put the message in quotes
 
 
 class Vocab(Mapping[str, Column]):
     """Columns by name, in the order of `Batch.sparse`."""
 
-    def __init__(self, path: str | os.PathLike[str], manifest: dict[str, Any] | None = None) -> None:
+    def __init__(self, path: PathLike, manifest: Manifest | None = None) -> None:
         """`path` is the folder of a store."""
-        self.path = Path(path).expanduser().absolute()
-        manifest = manifest or read_manifest(self.path)
+        self.path = local_path(path).absolute()
+        if manifest is None:
+            open_current(self.path, self._open)
+        else:
+            self._open(manifest)
+
+    def _open(self, manifest: Manifest) -> None:
+        self.manifest = manifest
         self.folder: Path = self.path / manifest["data"]
         self.facts: dict[str, Any] = manifest["vocab"]
         self.fingerprint: str = self.facts["fingerprint"]
-        self._columns = {
-            name: Column(name, column_file(self.folder, position), self.facts["buckets"])
-            for position, name in enumerate(manifest["sparse"])
-        }
+        self._stored: dict[str, Column] = {}
+        for position, name in enumerate(manifest["sparse"]):
+            file = column_file(self.folder, position)
+            column = Column(name, file, self.facts["buckets"], recorded_crc(manifest.get("crc32", {}), file))
+            if len(column) != self.facts["generations"][-1][position]:
+                raise damaged(file, "does not have as many tokens as the manifest says")
+            self._stored[name] = column
+        self._columns = self._stored  # fewer of them, or in another order, after `select`
+
+    def select(self, names: Sequence[str]) -> "Vocab":
+        """These of the store's columns, in this order. The fingerprint, the ids and the table ids stay the store's."""
+        for name in names:
+            if name not in self._stored:
+                raise UnknownColumnError(f"the vocabulary has no column {name!r}: it has {', '.join(self._stored)}")
+        selected = object.__new__(Vocab)  # copy.copy would go through `__reduce__`, and open the files again
+        vars(selected).update(vars(self))
+        selected._columns = {name: self._stored[name] for name in names}
+        return selected
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._columns:
@@ -156,56 +181,65 @@ class Vocab(Mapping[str, Column]):
         return f"Vocab({len(self)} columns, {sum(self.sizes):,} ids)"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.path, self.fingerprint)
+        return _reopen, (self.path, self.fingerprint, list(self))
 
     @property
     def sizes(self) -> list[int]:
         return [len(column) for column in self.values()]
 
     def table_ids(self, sparse: ArrayLike) -> NDArray[np.int64]:
-        """Ids `[n, columns]` as rows of one table of `sum(sizes)` rows. These too survive an extension."""
+        """Ids `[n, columns]` as rows of one table for all the store's columns. These too survive an extension."""
         ids = np.asarray(sparse)
         if ids.ndim != 2 or ids.shape[1] != len(self) or (ids < 0).any() or (ids >= self.sizes).any():
             raise UsageError(f"table_ids takes ids of this vocabulary, with shape [n, {len(self)}]")
-        return self._in_table(ids, slice(None))
+        return self._table_ids(ids, list(self))
 
-    def _in_table(self, ids: NDArray[Any], columns: int | slice) -> NDArray[np.int64]:
-        # The table holds the first generation column by column, then the second one's new ids likewise, and so on.
-        rows, before = np.zeros(ids.shape, np.int64), np.zeros(len(self), np.int64)
+    def _table_ids(self, ids: NDArray[Any], names: list[str]) -> NDArray[np.int64]:
+        """The table holds the first generation column by column, then the second one's new ids likewise, and so on."""
+        position_of = {name: position for position, name in enumerate(self._stored)}
+        columns = [position_of[name] for name in names]
+        table_ids = np.zeros(ids.shape, np.int64)
+        sizes_before = np.zeros(len(position_of), np.int64)
         for sizes in np.array(self.facts["generations"], np.int64):
-            added = sizes - before
-            shifts = before.sum() + np.cumsum(added) - added - before
-            rows, before = np.where(ids >= before[columns], ids + shifts[columns], rows), sizes
-        return rows
+            added = sizes - sizes_before
+            first_added = sizes_before.sum() + np.cumsum(added) - added  # the table id of each column's first new id
+            shifts = first_added - sizes_before
+            table_ids = np.where(ids >= sizes_before[columns], ids + shifts[columns], table_ids)
+            sizes_before = sizes
+        return table_ids
 
-    def to_parquet(self, path: str | os.PathLike[str]) -> None:
+    def to_parquet(self, path: PathLike) -> None:
         """One table for serving, with `column`, `token`, `id`, `table_id` and `count`. An unknown token is null."""
         import pyarrow.parquet as pq
 
         if self.facts["buckets"]:
             raise UsageError(f"hashed columns have no tokens: an id is 2 + crc32(token) % {self.facts['buckets']}")
-        types = [pa.string(), pa.large_string(), pa.int32(), pa.int64(), pa.int64()]
-        schema = pa.schema(zip(["column", "token", "id", "table_id", "count"], types, strict=True))
-        draft = Path(f"{path}.partial")
-        with pq.ParquetWriter(draft, schema) as writer:
-            for position, column in enumerate(self.values()):
+        file = local_path(path)
+        if file.is_dir():
+            raise UsageError(f"{path} is a folder. Name a file, such as {file / 'vocab.parquet'}.")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        reserved = pa.array(["", None], pa.large_string())
+        with replacing(file) as draft, pq.ParquetWriter(draft, _EXPORTED) as writer:
+            for name, column in self.items():
                 ids = np.arange(len(column), dtype=np.int32)
-                tokens = pa.concat_arrays([pa.array(["", None], pa.large_string()), column.tokens[RESERVED:]])
-                fields = [pa.repeat(column.name, len(ids)), tokens, ids, self._in_table(ids, position), column.counts]
-                writer.write_table(pa.table(fields, schema=schema))
-        draft.replace(path)
+                tokens = pa.concat_arrays([reserved, column.tokens[RESERVED:]])
+                fields = [pa.repeat(name, len(ids)), tokens, ids, self._table_ids(ids, [name]), column.counts]
+                writer.write_table(pa.table(fields, schema=_EXPORTED))
 
 
 def as_vocab(vocab: Any) -> Vocab:
-    """From a vocabulary, a store, or a store's folder."""
+    """All the columns of a store, from the store, its folder, its vocabulary or a selection of that."""
     found = getattr(vocab, "vocab", vocab)
-    if not isinstance(found, Vocab | str | os.PathLike):
-        raise UsageError(f"vocab must be a store, its vocabulary or its folder, not {type(vocab).__name__}")
-    return found if isinstance(found, Vocab) else Vocab(found)
+    if isinstance(found, Vocab):
+        stored = found.manifest["sparse"]
+        return found if list(found) == stored else found.select(stored)
+    if isinstance(found, str | os.PathLike):
+        return Vocab(found)
+    raise UsageError(f"vocab must be a store, its vocabulary or its folder, not {type(vocab).__name__}")
 
 
-def _reopen(path: Path, fingerprint: str) -> Vocab:
+def _reopen(path: Path, fingerprint: str, names: list[str] | None = None) -> Vocab:
     vocab = Vocab(path)
     if vocab.fingerprint != fingerprint:
         raise DataError(f"the vocabulary in {path} was replaced while in use. Open it anew.")
-    return vocab
+    return vocab if names is None else vocab.select(names)

@@ -1,0 +1,42 @@
+"""Signs that a log, though readable, would waste a training run. The manifest keeps them, so reuse repeats them."""
+
+from pathlib import Path
+
+from ctrlab.logs.layout import few
+from ctrlab.preparing.merge import Merged
+from ctrlab.store.manifest import Manifest
+
+_FEW_KNOWN = 0.1  # of the log's tokens; another day of the same log is near 0.9
+_ABOUT_SUSPECTS = {
+    "mangled": "a spreadsheet seems to have turned tokens into numbers, such as {example}, in {columns}. "
+    "They were read as they are. Use the original file if you have it.",
+    "spaced": "tokens in {columns} begin or end with a space, such as {example!r}, and so differ from those without.",
+}
+
+
+def data_warnings(contents: Manifest, merged: list[Merged], vocab_given: bool, counted_before: list[Path]) -> list[str]:
+    found = []
+    rows = contents["rows"]
+    if contents["labelled"] and contents["clicks"] in (0, rows):
+        label = 1 if contents["clicks"] else 0
+        found.append(f"the label is constant: {label} in all {rows:,} rows, so a model can learn nothing")
+
+    columns = dict(zip(contents["sparse"], merged, strict=True))
+    for kind, message in _ABOUT_SUSPECTS.items():
+        names = [name for name, column in columns.items() if kind in column.suspects]
+        if names:
+            found.append(message.format(example=columns[names[0]].suspects[kind], columns=few(names, 8)))
+
+    present = sum(column.present for column in merged)
+    unknown = sum(column.unknown for column in merged)
+    known = 1 - unknown / present if present else 1.0
+    if known < _FEW_KNOWN:
+        cause = "Was it made from another kind of log?" if vocab_given else "Is min_count too high?"
+        found.append(f"the vocabulary knows only {known:.1%} of this log's tokens, and the rest are unknown. {cause}")
+
+    if counted_before:
+        files = few([path.name for path in counted_before], 8)
+        found.append(f"the vocabulary had counted {files} before, so no row there was counted now")
+    if skipped := contents["skipped"]:
+        found.append(f"skipped {skipped:,} bad rows; the store's bad_rows.jsonl lists them with their lines")
+    return found

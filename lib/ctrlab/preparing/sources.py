@@ -1,0 +1,105 @@
+"""The files of a log, each with its layout.
+
+Files may be written differently, and hold their columns in any order. Columns are matched by name: every source leaves
+here with the same `dense` and `sparse` in the same order, which is the store's. So later steps can go by position.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ctrlab.errors import DataError, UsageError
+from ctrlab.logs.detect import NoRowsError
+from ctrlab.logs.files import Logs, find_files, fingerprint
+from ctrlab.logs.layout import Layout, few
+from ctrlab.store.vocab import Vocab
+from ctrlab.util.files import digest
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    fingerprint: dict[str, Any]
+    layout: Layout
+
+    @property
+    def content_digest(self) -> str:
+        """The same for a copy of the file."""
+        return digest(self.fingerprint["bytes"], self.fingerprint["ends_sha256"])
+
+    def facts(self) -> dict[str, Any]:
+        """As the manifest records them."""
+        return {"path": str(self.path), **self.fingerprint, "layout": asdict(self.layout)}
+
+
+def find_sources(logs: Logs, layout_of: Callable[[Path], Layout], base: Vocab | None) -> list[Source]:
+    """The columns come in the first file's order, except that the sparse ones follow `base` if there is one."""
+    sources = _with_rows(find_files(logs), layout_of)
+    _refuse_repeats(sources)
+    first = sources[0]
+    for source in sources[1:]:
+        _require_same_columns(source, first)
+    sparse = first.layout.sparse
+    if base is not None:
+        _require_columns_of(base, first)
+        sparse = tuple(base)
+    return [
+        replace(source, layout=replace(source.layout, dense=first.layout.dense, sparse=sparse)) for source in sources
+    ]
+
+
+def _with_rows(files: list[Path], layout_of: Callable[[Path], Layout]) -> list[Source]:
+    sources = []
+    for file in files:
+        try:
+            sources.append(Source(Path(os.path.abspath(file)), fingerprint(file), layout_of(file)))
+        except NoRowsError:
+            if len(files) == 1:  # among several, an empty file is ordinary: Spark writes one for an empty partition
+                raise
+    if not sources:
+        raise DataError(f"none of the {len(files)} files has any rows")
+    return sources
+
+
+def _refuse_repeats(sources: list[Source]) -> None:
+    seen = set()
+    for source in sources:
+        real_path = source.path.resolve()
+        if real_path in seen:
+            raise UsageError(f"{source.path} is given twice")
+        seen.add(real_path)
+
+
+def _require_same_columns(source: Source, first: Source) -> None:
+    layout = source.layout
+    if (layout.label is None) != (first.layout.label is None):
+        raise DataError(
+            f"{source.path} has {layout.roles()}, but {first.path} has {first.layout.roles()}. "
+            "Prepare them apart, the second with --vocab."
+        )
+    for role in ("dense", "sparse"):
+        if difference := _difference(role, getattr(layout, role), getattr(first.layout, role)):
+            raise DataError(
+                f"{source.path} does not have the columns of {first.path}: it {difference}. "
+                "Name the columns that all the files have, with --dense and --sparse."
+            )
+
+
+def _require_columns_of(base: Vocab, source: Source) -> None:
+    if difference := _difference("sparse", source.layout.sparse, list(base)):
+        raise UsageError(
+            f"the vocabulary in {base.path} has the columns {few(list(base), 8)}, but {source.path} {difference}. "
+            "Name the vocabulary's columns with --sparse, or make a vocabulary without those that the log lacks."
+        )
+
+
+def _difference(role: str, found: Sequence[str], wanted: Sequence[str]) -> str:
+    """In words, and empty if the two have the same names in any order."""
+    phrases = []
+    if lacking := sorted(set(wanted) - set(found), key=wanted.index):
+        phrases.append(f"lacks the {role} {few(lacking, 8)}")
+    if extra := sorted(set(found) - set(wanted), key=found.index):
+        phrases.append(f"also has the {role} {few(extra, 8)}")
+    return " and ".join(phrases)
