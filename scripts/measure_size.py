@@ -39,7 +39,7 @@ def preparing(log: Path) -> Callable[[], ctrlab.Store]:
     """The work of preparing it anew. The old store is removed now, before any clock starts."""
     store = log.with_name("store")
     shutil.rmtree(store, ignore_errors=True)
-    return partial(ctrlab.prepare, log, store, quiet=True)
+    return partial(ctrlab.prepare, log, store, quiet=True, sync=False)
 
 
 def seconds_to_prepare(*logs: Path) -> pd.DataFrame:

@@ -159,4 +159,4 @@ def with_ctrlab(text: Path, layout: Layout, out: Path) -> int:
     """`prepare` in the peers' form, so that a fresh process can be asked to run any of them."""
     from ctrlab.preparing import prepare
 
-    return len(prepare(text, out, layout=layout, quiet=True))
+    return len(prepare(text, out, layout=layout, quiet=True, sync=False))  # no peer forces its files to disk
