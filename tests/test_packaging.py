@@ -20,7 +20,8 @@ def test_the_conda_environment_has_the_same_dependencies():
     conda = {
         item for item in yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"] if isinstance(item, str)
     }
-    assert set(PROJECT["dependencies"]) <= {item.replace("pytorch", "torch").replace("-base", "") for item in conda}
+    as_on_pypi = {item.replace("pytorch", "torch").replace("-base", "").removeprefix("python-") for item in conda}
+    assert set(PROJECT["dependencies"]) <= as_on_pypi
     assert ctrlab.__version__ == PROJECT["version"]
 
 
