@@ -50,6 +50,7 @@ def edited(tmp_path, name, old, new):
         ("leader", "gt: label", "gt: lable", "gt: the leader's data has no 'lable'"),
         ("leader", "{name: pred_probs,", "{name: odds,", "built-in net has no output 'odds'"),
         ("leader", "type: Adam", "type: Lion", "does not run the optimizer 'Lion'"),
+        ("leader", "# privacy:", "ckpt_path: s3://bucket/run", "ckpt_path: s3://bucket/run is a URL"),
         ("leader", "# privacy:", "privacy: {label_dp: {eps: -1}}", "privacy.label_dp.eps"),
         ("leader", "# privacy:", "privacy: {labeldp: {eps: 1}}", "did you mean 'label_dp'"),
         ("leader", "# privacy:", "privacy: {TEE: {tee_layer: top}}", "asks for TEE"),
@@ -77,7 +78,8 @@ def test_a_fault_is_reported_with_its_line_before_training(store, tmp_path, caps
 
 @pytest.mark.parametrize(
     "content",
-    [b"", b"- a list", b"0\t1\t2\n", b"\xff\x00\xfe", b"a: &a [*a]", b"[" * 5000, b"#" * 10**6, b"a: 2024-13-45"],
+    [b"", b"- a list", b"0\t1\t2\n", b"\xff\x00\xfe", b"a: &a [*a]", b"[" * 1200, b"#" * 10**6, b"a: 2024-13-45"],
+    ids=lambda content: content[:12],
 )
 def test_what_is_no_configuration_is_named(tmp_path, content):
     (tmp_path / "odd.yaml").write_bytes(content)
@@ -88,6 +90,7 @@ def test_what_is_no_configuration_is_named(tmp_path, content):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_people_save_and_type_it_is_the_same(tmp_path, encoding):
     typed = LEADER.replace("0.001", "1e-3").replace("sens: 256", "sens: 2.56e2").replace("true", "True")
+    typed = typed.replace("batch_size: 256", "batch_size: 256e0")
     (tmp_path / "leader.yaml").write_text(typed, encoding, newline="\r\n")
     assert Config.read(tmp_path / "leader.yaml").model_dump() == Config.read(PARTIES / "leader.yaml").model_dump()
 

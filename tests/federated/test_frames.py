@@ -1,5 +1,5 @@
+import itertools
 import json
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctrlab import UsageError
-from ctrlab.federated import PeerError
+from ctrlab.federated import ConfigWarning, PeerError
 from ctrlab.federated.compression import Compression, compress, pack, unpack
 from ctrlab.federated.frames import Channel, Header, decode, encode
 
@@ -65,6 +65,7 @@ def test_min_max_is_within_half_a_step(bits, values):
     assert np.abs(arrived - values).max() <= np.ptp(values) / (2**bits - 1) / 2 + 1e-6 * np.abs(values).max() + 1e-9
 
 
+@pytest.mark.filterwarnings("ignore:compress_type has no effect")
 @given(
     BITS, st.integers(-1000, 1000), st.lists(st.integers(0, 300) | st.sampled_from([0, 1, 0.5]), min_size=1, max_size=9)
 )
@@ -76,7 +77,8 @@ def test_bit_pack_never_loses_anything(bits, least, steps):
 
 
 def test_integers_are_not_compressed():
-    arrived, size = across(np.int64([1, 2**40]), "min_max", 1)
+    with pytest.warns(ConfigWarning, match="min_max takes only floats"):
+        arrived, size = across(np.int64([1, 2**40]), "min_max", 1)
     assert arrived.tolist() == [1, 2**40] and size == 16
 
 
@@ -112,14 +114,17 @@ def test_a_bad_frame_is_refused(frame, said):
         decode(frame)
 
 
-@given(st.data())
-def test_a_damaged_frame_raises_nothing_but_peer_error(data):
-    frame = bytearray(
-        encode(Header(phase="p"), {("x", "y"): torch.from_numpy(VECTOR)}, {"x": Compression("min_max", 5)})
-    )
-    frame[data.draw(st.integers(0, len(frame) - 1))] = data.draw(st.integers(0, 255))
-    with suppress(PeerError):
-        assert all(tensor.isfinite().all() for tensor in decode(bytes(frame))[1].values())
+def test_a_damaged_frame_is_refused_or_gives_finite_values():
+    frame = encode(Header(phase="p"), {("x", "y"): torch.from_numpy(VECTOR)}, {"x": Compression("min_max", 5)})
+    refused = 0
+    for place, byte in itertools.product(range(len(frame)), b'\x00\xff9e-"'):
+        try:
+            _, tensors = decode(frame[:place] + bytes([byte]) + frame[place + 1 :])
+        except PeerError:
+            refused += 1
+        else:
+            assert [tensor.isfinite().sum() for tensor in tensors.values()] == [len(VECTOR)]
+    assert 3 * len(frame) < refused < 6 * len(frame)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 
 
+@pytest.mark.slow
 def test_the_smoke_preset(run_notebook):
     results = run_notebook("08_vertical_federated")
     sides, bits, trades = (pd.DataFrame(results["tables"][name]) for name in ("sides", "bits", "trade_off"))

@@ -16,6 +16,7 @@ from ctrlab.federated import Certificates, Connection, federate, run_together, w
 from ctrlab.federated.alignment import read_ids
 from ctrlab.federated.frames import decode
 
+pytestmark = pytest.mark.slow
 OTHER = {"leader": "follower", "follower": "leader"}
 
 
@@ -100,6 +101,15 @@ def test_files_that_are_no_certificates_are_named(keys):
 
 def test_parties_that_do_not_fit_both_say_so(start):
     both_fail([start("leader"), start("follower", "--seed", 1)], "must agree on seed")
+
+
+def test_an_error_of_one_party_is_announced_to_the_other_without_its_details(start, tmp_path):
+    (metrics_file := tmp_path / "out/leader/metrics.json").parent.mkdir(parents=True)
+    metrics_file.write_text("{}")
+    leader, follower = start("leader"), start("follower")
+    both_fail([leader], "results of another run")
+    status, said = follower.wait()
+    assert status == 1 and "an error of its own" in said and "metrics.json" not in said
 
 
 @pytest.mark.parametrize("difference", [{"seed": 1}, {"rows": range(1900)}])

@@ -142,6 +142,24 @@ def test_any_modules_with_a_middle_net_equal_plain_torch(store):
     torch.testing.assert_close(nn.ModuleList(modules).state_dict(), unsplit.state_dict())
 
 
+def test_layers_shared_with_an_eval_module_are_in_the_mode_of_each_phase(store):
+    class Loss(nn.Module):
+        def __init__(self, layers):
+            super().__init__()
+            self.layers = layers
+
+        def forward(self, dense, label):
+            return binary_cross_entropy_with_logits(self.layers(dense), label)
+
+    layers, modes = nn.Sequential(nn.Dropout(), nn.Linear(13, 1)), []
+    layers[0].register_forward_hook(lambda layer, *_: modes.append((layer.training, torch.is_grad_enabled())))
+    opts = [("SGD", None, {}, {"loss": 1})]
+    (config,) = parsed(net("leader", "dense label", "loss", opts, (), "dense", "probability", "label"))
+    both = Net(config, Loss(layers), nn.Sequential(layers, nn.Sigmoid()))
+    run_together([Party([both], store, Columns(store, "leader"), quiet=True)])
+    assert set(modes) == {(True, True), (False, False)}
+
+
 def test_label_dp_reaches_one_hot_labels(store):
     leader, follower, _ = own_modules(store, privacy={"label_dp": {"eps": 0}})
     assert run_together([leader, follower])["leaks"]["direction"] < 0.6
@@ -176,6 +194,7 @@ def test_only_remote_tensors_and_their_gradients_are_on_the_wire(store, layout):
             tensor.shape[1:] == (1,) and bool(of) == (header.phase == "gradients")
             for (_, of), tensor in tensors.items()
         )
+    assert {decode(frame)[0].phase for frame in wire} == {*facts, "train_net", "gradients", "eval_net", "end"}
     for private in (b"l2_regu", b"leader_wide", b"label", b"hldr", b".yaml", b"auc"):
         assert private not in b"".join(wire)
     assert metrics["bytes_sent"] == sum(len(frame) for frame in wire if decode(frame)[1])
@@ -194,7 +213,8 @@ def test_compression_is_the_senders_choice_and_really_saves_bytes(store):
     assert payloads(compress(pair()[0], 3), pair()[1]).items() >= sizes(32, 3, 32)
     assert payloads(pair()[0], compress(pair()[1], 1)).items() >= sizes(1, 32, 1)
     assert payloads(pair()[0], compress(compress(pair()[1], 2), 8, phase="eval_net")).items() >= sizes(2, 32, 8)
-    assert payloads(pair()[0], compress(pair()[1], 8, "bit_pack")).items() >= sizes(32, 32, 32)
+    with pytest.warns(ConfigWarning, match="sent raw: bit_pack takes only"):
+        assert payloads(pair()[0], compress(pair()[1], 8, "bit_pack")).items() >= sizes(32, 32, 32)
 
 
 def test_an_entrys_own_params_narrow_its_optimizers(store):

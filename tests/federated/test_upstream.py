@@ -35,21 +35,25 @@ def test_files_of_two_examples_do_not_fit(upstream, store):
         federate(upstream("documented/leader", "criteo_three_net/follower_bottom"), store)
 
 
+@pytest.mark.slow
 def test_the_label_dp_leader_and_the_three_nets_train(upstream, store):
     two = federate(upstream("criteo_two_net/leader_label_dp", "criteo_two_net/follower"), store, **SMALL)
-    with pytest.warns(ConfigWarning, match="contains 'deep'"):
+    with pytest.warns(ConfigWarning) as caught:
         three = federate(upstream("criteo_three_net/*"), store, **SMALL)
+    assert "contains 'deep'" in str(caught[0].message)
     for metrics in (two, three):
         assert metrics["leaks"]["direction"] == pytest.approx(0.731, abs=0.06)
         assert metrics["validation"][-1]["logloss"] < metrics["validation"][0]["logloss"]
     assert three["bytes_sent"] < two["bytes_sent"] / 4  # at 6 bits
 
 
+@pytest.mark.slow
 def test_the_documented_pair_learns_and_leaks_every_label(upstream, kaggle):
     metrics = federate(upstream("documented/leader", "criteo_two_net/follower"), kaggle, quiet=True)
     assert metrics["auc"] > 0.7 and metrics["leak_auc"] > 0.99 and metrics["steps"] == 40
 
 
+@pytest.mark.slow
 def test_the_example_pair_matches_the_unsplit_model(kaggle, tmp_path):
     split = federate([PARTIES / "leader.yaml", PARTIES / "follower.yaml"], kaggle, quiet=True)
     assert split["auc"] > widedeep.train(kaggle, tmp_path, quiet=True)["auc"] - 0.01

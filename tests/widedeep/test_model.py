@@ -64,5 +64,21 @@ def test_no_operation_of_a_step_covers_a_table(store):
 
 
 def test_raw_dense_values_are_refused(store):
-    with pytest.raises(ctrlab.UsageError, match='dense="log"'):
+    with pytest.warns(ctrlab.DataWarning, match="logarithms"), pytest.raises(ctrlab.UsageError, match='dense="log"'):
         fit(WideDeep(Fields(store)), ctrlab.Batches(store, 256, dense="raw"))
+
+
+def test_sizes_can_be_written_as_floats(store):
+    typed = WideDeep(Fields(store), dim=4.0, hidden=[1e1], seed=1e3)
+    torch.testing.assert_close(typed.state_dict(), WideDeep(Fields(store), 4, [10], 1000).state_dict(), rtol=0, atol=0)
+    with pytest.raises(ctrlab.UsageError, match=r"such as \[128, 64\]"):
+        WideDeep(Fields(store), hidden=64)
+
+
+def test_a_pass_that_diverges_in_its_last_step_is_an_error(store):
+    model = WideDeep(Fields(store), dim=2, hidden=[4])
+    model.dense_biases[0].register_hook(lambda gradient: gradient * np.inf)
+    with pytest.raises(ctrlab.UsageError, match=r"diverged, as the parameter dense_biases\.0"):
+        fit(model, ctrlab.Batches(store, len(store)))
+    with pytest.raises(ctrlab.UsageError, match="diverged, as a prediction"):
+        predict(model, store)

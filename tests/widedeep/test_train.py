@@ -40,10 +40,11 @@ def test_more_epochs_continue_a_finished_run(store, tmp_path):
     assert result(tmp_path / "once") == result(tmp_path / "twice")
 
 
-@pytest.mark.parametrize("order", ["global", "reservoir"])
+@pytest.mark.slow
+@pytest.mark.parametrize("order", ["global", "reservoir --buffer-size 300"])
 def test_a_killed_run_continues_to_the_same_result(store, tmp_path, order):
     def run(out, killed_at=None):
-        options = [*OPTIONS, "--shuffle", order, "--buffer-size", 300, "--out", tmp_path / out]
+        options = [*OPTIONS, "--shuffle", *order.split(), "--out", tmp_path / out]
         return Command("train", store.path, *options, log=tmp_path / "log", killed_at=killed_at).wait()
 
     assert run("whole")[0] == 0
@@ -65,6 +66,7 @@ def under_torchrun(store, tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_two_ranks_on_uneven_data_equal_one_process_with_both_batches(store, under_torchrun):
     # One row is left for the last step, so two ranks must share out the last two steps.
     assert len(store.split("train")) % 100 == 1
@@ -82,6 +84,7 @@ def test_two_ranks_on_uneven_data_equal_one_process_with_both_batches(store, und
     assert alone.auc == pytest.approx(result(under_torchrun)[0]["auc"], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_two_ranks_continue_after_one_is_killed(store, under_torchrun, tmp_path):
     def run(killed_at):
         group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": LOOPBACK_INTERFACE}
@@ -112,7 +115,7 @@ def test_a_checkpoint_of_another_vocabulary_or_other_settings_is_refused_and_kep
         widedeep.load(out, other)
     with pytest.raises(ctrlab.UsageError, match="its seed is 0, not 1"):
         widedeep.train(store, out, replace(SMALL, seed=1))
-    with checkpoints.claim(out, "train"), pytest.raises(ctrlab.UsageError, match="another run"):
+    with checkpoints.claim(out, "metrics.json"), pytest.raises(ctrlab.UsageError, match="another run"):
         widedeep.train(store, out, SMALL)
     assert result(out) == before
 
@@ -132,6 +135,85 @@ def test_a_bad_option_is_one_message(store, tmp_path, capsys, option, value):
     assert f"{option.replace('-', '_')} must be" in capsys.readouterr().err
 
 
+def files(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.suffix != ".lock"}
+
+
+@pytest.mark.parametrize("content", ['{"accuracy": 0.9}', "[1]", "not JSON", '{"run": "3f2a", "bytes_sent": 1}'])
+def test_metrics_of_another_program_are_kept(store, tmp_path, content):
+    (tmp_path / "metrics.json").write_text(content)
+    with pytest.raises(ctrlab.UsageError, match=r"metrics\.json holds the results of another run"):
+        widedeep.train(store, tmp_path, SMALL)
+    assert files(tmp_path) == {"metrics.json": content.encode()}
+
+
+def test_metrics_are_kept_from_another_run_when_their_checkpoints_are_gone(store, tmp_path):
+    settings = replace(SMALL, epochs=1)
+    first = widedeep.train(store, tmp_path, settings, quiet=True)
+    for name in ("model.npz", "checkpoint.npz"):
+        (tmp_path / name).unlink()
+    with pytest.raises(ctrlab.UsageError, match="results of another run"):
+        widedeep.train(store, tmp_path, replace(settings, seed=1))
+    assert widedeep.train(store, tmp_path, settings, quiet=True) == first
+
+
+def test_out_is_a_local_path(store, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    command = ["train", str(store.path), "--epochs", "1e0", "--batch-size", "1k", "--dim", "2", "--out"]
+    assert cli.main([*command, "s3://bucket/run"]) == 1
+    assert "s3://bucket/run is a URL" in capsys.readouterr().err
+    assert cli.main([*command, "~/run"]) == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+    assert result(tmp_path / "home/run")[0]["run"]["batch_size"] == 1000
+    assert widedeep.load("~/run", store).deep_table.shape[1] == 2
+
+
+def test_diverging_in_the_last_step_is_an_error_and_saves_nothing(store, tmp_path):
+    with pytest.raises(ctrlab.UsageError, match="training diverged, as a prediction"):
+        widedeep.train(store, tmp_path, replace(SMALL, epochs=1, batch_size=len(store), deep_rate=1e30))
+    assert not files(tmp_path)
+
+
+def test_a_checkpoint_never_holds_weights_that_are_not_finite(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(widedeep.optimizers.Adam, "update", lambda _, weight, *others: weight.fill_(torch.nan))
+    with pytest.raises(ctrlab.UsageError, match="training diverged, as the parameter deep_table"):
+        widedeep.train(store, tmp_path, replace(SMALL, checkpoint_every=1))
+    assert not files(tmp_path)
+
+
+def test_counts_can_be_written_as_floats():
+    typed = widedeep.Settings(epochs=1e1, batch_size=np.int64(1000), hidden=[1e2], seed=1e3, checkpoint_every=1e4)
+    plain = widedeep.Settings(epochs=10, batch_size=1000, hidden=(100,), seed=1000, checkpoint_every=10_000)
+    assert repr(typed) == repr(plain)
+
+
+def test_each_setting_changes_the_result(store, tmp_path):
+    usual = replace(SMALL, epochs=1, batch_size=600, shuffle="reservoir", buffer_size=500)
+    changes = {"epochs": 2, "batch_size": 500, "shuffle": None, "buffer_size": 900, "dim": 3, "hidden": (5,), "seed": 1}
+    changes |= {"wide_rate": 0.1, "deep_rate": 0.01}
+    losses = [widedeep.train(store, tmp_path / "usual", usual, quiet=True)["logloss"]]
+    with pytest.warns(ctrlab.DataWarning, match="buffer_size has no effect") as caught:  # with shuffle=None
+        for name, value in changes.items():
+            losses.append(
+                widedeep.train(store, tmp_path / name, replace(usual, **{name: value}), quiet=True)["logloss"]
+            )
+    assert len(set(losses)) == len(losses) and len(caught) == 1
+    with pytest.warns(ctrlab.DataWarning, match="epochs=1 has no effect on a run that has finished 2"):
+        widedeep.train(store, tmp_path / "epochs", usual, quiet=True)
+
+
+def test_a_folder_without_a_model_is_named(store, tmp_path):
+    with pytest.raises(ctrlab.DataError, match=r"there is no .*model\.npz"):
+        widedeep.load(tmp_path, store)
+
+
+def test_a_draft_left_by_a_killed_run_is_removed(store, tmp_path):
+    (tmp_path / ".checkpoint.npz.0123abcd.partial").write_bytes(b"half")
+    widedeep.train(store, tmp_path, replace(SMALL, epochs=1, batch_size=2000), quiet=True)
+    assert sorted(files(tmp_path)) == ["checkpoint.npz", "metrics.json", "model.npz"]
+
+
 def test_a_store_without_splits_or_labels_is_refused(log, tmp_path):
     with pytest.raises(ctrlab.UsageError, match="--split 8:1:1"):
         widedeep.train(ctrlab.prepare(log, tmp_path / "whole", quiet=True), tmp_path / "out")
@@ -140,6 +222,7 @@ def test_a_store_without_splits_or_labels_is_refused(log, tmp_path):
         widedeep.train(ctrlab.prepare(tmp_path / "test.txt", tmp_path / "s", split="8:1:1", quiet=True), tmp_path)
 
 
+@pytest.mark.slow
 def test_the_defaults_match_logistic_regression_on_real_clicks(samples, tmp_path):
     from sklearn.linear_model import LogisticRegression
     from sklearn.preprocessing import OneHotEncoder

@@ -5,9 +5,8 @@ hashes, which tells nothing of its own order. Both learn the common ids and how 
 """
 
 import hashlib
-import os
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,21 +18,27 @@ from ctrlab.errors import DataError, UsageError
 from ctrlab.federated.errors import PeerError
 from ctrlab.federated.frames import Channel, Header, Waiting
 from ctrlab.store import Batch, Store
-from ctrlab.util.files import digest
+from ctrlab.util.files import PathLike, digest, local_path
 
 MOST_IDS = 3_000_000  # what fits in one frame
 SECONDS_PER_ID = 0.002  # allowed for the other party's curve arithmetic, beyond the usual timeout
 SPLITS = ("train", "val", "test")
-_KEY_BYTES = 16
-_REQUEST, _SETUP, _RESPONSE = ((name, "") for name in ("request", "setup", "response"))
+_KEY_BYTES = 16  # an id's hash is its *key*
+_ROWS_AT_ONCE = 65_536
+_REQUEST = ("request", "")
+_SETUP = ("setup", "")
+_RESPONSE = ("response", "")
 
 
-def read_ids(path: str | os.PathLike[str]) -> list[str]:
+def read_ids(path: PathLike) -> list[str]:
     """One id a line."""
     try:
-        return [line.strip() for line in Path(path).expanduser().read_text("utf-8-sig").rstrip().split("\n")]
+        text = local_path(path).read_text("utf-8-sig")
     except UnicodeError:
         raise DataError(f"{path} is not UTF-8 text: save it so, with one id a line") from None
+    except OSError as error:
+        raise DataError(f"cannot read the ids in {path}: {error.strerror}") from None
+    return [line.strip() for line in text.strip().split("\n")]
 
 
 def _library() -> Any:
@@ -48,7 +53,8 @@ class Aligned:
     """Some rows of a store in the order that the parties agreed. A row's number is the start of its id's hash."""
 
     def __init__(self, store: Store, rows: Sequence[int], keys: bytes) -> None:
-        self._store, self._rows = store, np.array(rows, np.int64)
+        self._store = store
+        self._rows = np.array(rows, np.int64)
         self._numbers = np.frombuffer(keys, "<i8")[:: _KEY_BYTES // 8]
         self.fingerprint = digest(store.fingerprint, hashlib.sha256(keys + self._rows.tobytes()).hexdigest())
 
@@ -67,49 +73,61 @@ class Alignment:
             raise UsageError(f"at most {MOST_IDS:,} rows can be aligned by id, and {store.path} has {len(store):,}")
         if len(ids) != len(store):
             raise DataError(f"there are {len(ids):,} ids for {len(store):,} rows: give one a row, with no header")
-        self._psi, self._store = _library(), store
-        self._rows: dict[bytes, int] = {}
+        self._psi = _library()
+        self._store = store
+        self._rows: dict[bytes, int] = {}  # by key
         for row, name in enumerate(ids):
-            first = self._rows.setdefault(hashlib.blake2s(str(name).encode(), digest_size=_KEY_BYTES).digest(), row)
-            if name == "" or first != row:
-                fault = "is empty" if name == "" else f"repeats id {first + 1:,}"
+            key = hashlib.blake2s(str(name).encode(), digest_size=_KEY_BYTES).digest()
+            if name == "" or key in self._rows:
+                fault = "is empty" if name == "" else f"repeats id {self._rows[key] + 1:,}"
                 raise DataError(f"id {row + 1:,} {fault}: every row needs an id of its own")
+            self._rows[key] = row
 
     def __len__(self) -> int:
         return len(self._rows)
 
-    def lead(self, channel: Channel, theirs: int) -> Waiting[dict[str, Aligned]]:
-        client, keys = self._psi.client.CreateWithNewKey(True), list(self._rows)
-        channel.send(Header(phase="blind"), {_REQUEST: _pack(client.CreateRequest([key.hex() for key in keys]))})
-        answer = yield from channel.receive(Header(phase="answer"), [_SETUP, _RESPONSE], self._patience(theirs))
-        setup, response = (
-            _unpack(self._psi.ServerSetup(), answer[_SETUP]),
-            _unpack(self._psi.Response(), answer[_RESPONSE]),
-        )
-        common = np.zeros(len(keys), bool)
-        common[_computed(client.GetIntersection, setup, response)] = True
-        named = {name: b"".join(sorted(keys[row] for row in self._split_rows(name) if common[row])) for name in SPLITS}
-        channel.send(Header(phase="common"), {(name, ""): _as_tensor(joined) for name, joined in named.items()})
-        return {name: self._aligned(joined) for name, joined in named.items()}
+    def lead(self, channel: Channel, their_ids: int) -> Waiting[dict[str, Aligned]]:
+        client = self._psi.client.CreateWithNewKey(True)
+        keys = list(self._rows)
+        request = client.CreateRequest([key.hex() for key in keys])
+        channel.send(Header(phase="blind"), {_REQUEST: _pack(request)})
+        answer = yield from channel.receive(Header(phase="answer"), [_SETUP, _RESPONSE], self._patience(their_ids))
+        setup = _unpack(self._psi.ServerSetup(), answer[_SETUP])
+        response = _unpack(self._psi.Response(), answer[_RESPONSE])
+        is_common = np.zeros(len(keys), bool)
+        with _blaming_the_peer():
+            is_common[client.GetIntersection(setup, response)] = True
+        common_keys = {}
+        for split in SPLITS:
+            common_keys[split] = b"".join(sorted(keys[row] for row in self._split_rows(split) if is_common[row]))
+        channel.send(Header(phase="common"), {(split, ""): _as_tensor(common_keys[split]) for split in SPLITS})
+        return {split: self._aligned(common_keys[split]) for split in SPLITS}
 
-    def follow(self, channel: Channel, theirs: int) -> Waiting[dict[str, Aligned]]:
-        server, patience = self._psi.server.CreateWithNewKey(True), self._patience(theirs)
-        ours = [key.hex() for key in self._rows]
-        setup = server.CreateSetupMessage(0.0, min(theirs, MOST_IDS), ours, self._psi.DataStructure.RAW)
+    def follow(self, channel: Channel, their_ids: int) -> Waiting[dict[str, Aligned]]:
+        server = self._psi.server.CreateWithNewKey(True)
+        patience = self._patience(their_ids)
+        keys = [key.hex() for key in self._rows]
+        # The raw set, unlike a Bloom filter, has no false positives, so their rate is 0.
+        setup = server.CreateSetupMessage(0.0, min(their_ids, MOST_IDS), keys, self._psi.DataStructure.RAW)
         asked = yield from channel.receive(Header(phase="blind"), [_REQUEST], patience)
-        response = _computed(server.ProcessRequest, _unpack(self._psi.Request(), asked[_REQUEST]))
+        request = _unpack(self._psi.Request(), asked[_REQUEST])
+        with _blaming_the_peer():
+            response = server.ProcessRequest(request)
         channel.send(Header(phase="answer"), {_SETUP: _pack(setup), _RESPONSE: _pack(response)})
-        named = yield from channel.receive(Header(phase="common"), [(name, "") for name in SPLITS], patience)
-        return {name: self._aligned(keys.numpy().tobytes()) for (name, _), keys in named.items()}
+        common_keys = yield from channel.receive(Header(phase="common"), [(split, "") for split in SPLITS], patience)
+        return {split: self._aligned(common_keys[split, ""].numpy().tobytes()) for split in SPLITS}
 
-    def _patience(self, theirs: int) -> float:
-        return SECONDS_PER_ID * (len(self) + min(theirs, MOST_IDS))
+    def _patience(self, their_ids: int) -> float:
+        return SECONDS_PER_ID * (len(self) + min(their_ids, MOST_IDS))
 
     def _split_rows(self, name: str) -> list[int]:
         if name not in self._store.splits:
             return []
-        split, rows = self._store.split(name), 65_536
-        return [row for start in range(0, len(split), rows) for row in split[start : start + rows].row.tolist()]
+        split = self._store.split(name)
+        rows = []
+        for start in range(0, len(split), _ROWS_AT_ONCE):
+            rows += split[start : start + _ROWS_AT_ONCE].row.tolist()
+        return rows
 
     def _aligned(self, keys: bytes) -> Aligned:
         try:
@@ -128,12 +146,14 @@ def _pack(message: Any) -> Tensor:
 
 
 def _unpack(message: Any, data: Tensor) -> Any:
-    _computed(message.ParseFromString, data.numpy().tobytes())
+    with _blaming_the_peer():
+        message.ParseFromString(data.numpy().tobytes())
     return message
 
 
-def _computed(work: Any, *messages: Any) -> Any:
+@contextmanager
+def _blaming_the_peer() -> Iterator[None]:
     try:
-        return work(*messages)
+        yield
     except Exception:  # protobuf and the C++ library each have errors of their own
         raise PeerError("a malformed frame arrived: it is not a step of the set intersection") from None

@@ -11,7 +11,8 @@ from ctrlab.federated.builtin import federate, read_configs, wide_deep_party
 from ctrlab.federated.transport import LOOPBACK, TIMEOUT, Address, Certificates, Connection, run_apart
 from ctrlab.store import Store
 from ctrlab.training.metrics import Scores
-from ctrlab.widedeep.command import add_model_options
+from ctrlab.training.options import add_model_options, warn_of_no_effect
+from ctrlab.util.files import local_path
 
 
 def _address(text: str) -> Address:
@@ -29,9 +30,10 @@ def _parser() -> argparse.ArgumentParser:
     add_model_options(parser)
     add("--columns", nargs="+", metavar="NAME", help="the leader's (default half), or one party's own (default all)")
     apart = parser.add_argument_group("one party in this process")
-    ends, add = apart.add_mutually_exclusive_group(), apart.add_argument
+    ends = apart.add_mutually_exclusive_group()
     ends.add_argument("--listen", type=_address, metavar="[HOST:]PORT", help=f"HOST is {LOOPBACK} by default")
     ends.add_argument("--connect", type=_address, metavar="[HOST:]PORT")
+    add = apart.add_argument
     add("--cert", metavar="PEM", help="this party's certificate")
     add("--key", metavar="PEM", help="its private key")
     add("--peer-cert", metavar="PEM", help="the other party's certificate")
@@ -41,30 +43,39 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _summary(metrics: dict[str, Any]) -> str:
-    parts = [f"{metrics['bytes_sent']:,} bytes sent"]
+    parts = []
+    if metrics["logloss"] is not None:
+        parts.append(f"test {Scores(metrics['auc'], metrics['logloss'])}")
     if metrics["leak_auc"] is not None:
-        parts.insert(0, f"leak AUC {metrics['leak_auc']:.4f}")
+        parts.append(f"leak AUC {metrics['leak_auc']:.4f}")
+    parts.append(f"{metrics['bytes_sent']:,} bytes sent")
     if metrics["logloss"] is None:
-        return ", ".join([*parts, "no scores (only a leader with is_eval: true has them)"])
-    return ", ".join([f"test {Scores(metrics['auc'], metrics['logloss'])}", *parts])
+        parts.append("no scores (only a leader with is_eval: true has them)")
+    return ", ".join(parts)
 
 
 def main(argv: list[str]) -> None:
     parser = _parser()
-    given = parser.parse_intermixed_args(argv)
-    address, certificates = given.listen or given.connect, Certificates(given.cert, given.key, given.peer_cert)
+    args = parser.parse_intermixed_args(argv)
+    address = args.listen or args.connect
+    certificates = Certificates(args.cert, args.key, args.peer_cert)
     if address and not all(certificates):
         parser.error("--listen and --connect need --cert, --key and --peer-cert")
-    if not address and (any(certificates) or given.ids):
+    if not address and (any(certificates) or args.ids):
         parser.error("--cert, --key, --peer-cert and --ids need --listen or --connect")
-    configs, store = read_configs(given.configs), Store(given.data)
-    options = {name: getattr(given, name) for name in ("columns", "dim", "hidden", "seed", "out", "checkpoint_every")}
+    if not address and args.timeout != TIMEOUT:
+        warn_of_no_effect("--timeout", "without --listen or --connect")
+    out = local_path(args.out)
+    configs = read_configs(args.configs)
+    store = Store(args.data)
+    options = {name: getattr(args, name) for name in ("columns", "dim", "hidden", "seed", "checkpoint_every")}
     if address:
-        party = wide_deep_party(configs, store, ids=read_ids(given.ids) if given.ids else None, **options)
-        connection = Connection(address, bool(given.listen), certificates, given.timeout)
+        ids = read_ids(args.ids) if args.ids else None
+        party = wide_deep_party(configs, store, ids=ids, out=out, **options)
+        connection = Connection(address, bool(args.listen), certificates, args.timeout)
         if connection.is_local and "OMP_NUM_THREADS" not in os.environ:
             torch.set_num_threads(max(1, torch.get_num_threads() // 2))  # a waiting party's threads spin on their cores
         metrics = run_apart(party, connection)
     else:
-        metrics = federate(configs, store, **options)
-    print(f"{_summary(metrics)}: {given.out}")
+        metrics = federate(configs, store, out=out, **options)
+    print(f"{_summary(metrics)}: {out}")

@@ -1,18 +1,15 @@
 """MindSpore Federated's YAML for one net of a party, validated. Every message names the file, the line and the key.
 
 Reading checks what one file can show. What needs the net is checked in `nets`, and what needs other files in `wiring`.
+The fields of these classes feed a digest that checkpoints hold, so adding one would make old checkpoints another run's.
 """
 
-import difflib
-import os
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -27,11 +24,13 @@ from pydantic import (
 
 from ctrlab.federated.compression import Method
 from ctrlab.federated.errors import ConfigError, ConfigWarning
+from ctrlab.federated.places import Key as Key
+from ctrlab.federated.places import describe_place, explain, read_yaml
 from ctrlab.training.optimizers import RULES
+from ctrlab.util.files import PathLike
 
-LARGEST_FILE = 2**18  # bytes
+CKPT_PATH = "./checkpoints"
 _NAME = r"[^\x00-\x1f\x7f-\x9f]{0,100}"  # short and printable, as the other party is told names
-Key = tuple[str | int, ...]
 Role = Literal["leader", "follower"]
 Phase = Literal["train_net", "eval_net"]
 PHASES: tuple[Phase, ...] = ("train_net", "eval_net")
@@ -44,12 +43,21 @@ def _empty_if_blank(value: Any) -> Any:
 def _number_or_name(sens: Any) -> Any:
     if not isinstance(sens, str | int | float | None) or not re.fullmatch(_NAME, str(sens)):
         raise ValueError("should be a number or the name of an output")
-    with suppress(ValueError):  # YAML takes 1e3 for text
-        return 1.0 if sens is None or sens == "" else float(sens)
-    return sens
+    if sens is None or sens == "":
+        return 1.0
+    return _number_if_possible(sens) if isinstance(sens, str) else float(sens)
+
+
+def _number_if_possible(value: Any) -> Any:
+    """YAML takes 1e3 for text."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return float(value)
+    return value
 
 
 Sens = Annotated[float | str, BeforeValidator(_number_or_name)]
+Count = Annotated[PositiveInt, BeforeValidator(_number_if_possible)]
 
 
 class _Section(BaseModel):
@@ -66,6 +74,8 @@ class Named(_Section):
 
 
 class Port(Named):
+    """An input or an output of a net."""
+
     compress_type: Method | None = None
     bit_num: Annotated[int, Field(ge=1, le=8)] = 8
 
@@ -85,7 +95,7 @@ class Signature(_Section):
 
 
 class EvalSignature(Signature):
-    gt: str = ""
+    gt: str = ""  # "ground truth": the name of the label
 
 
 class Model(_Section):
@@ -94,12 +104,16 @@ class Model(_Section):
 
 
 class Scaler(_Section):
+    """Asks for the gradients of `output` for `inputs`. `sens` is where the backward pass starts from."""
+
     inputs: list[Named]
     output: Named
     sens: Sens = 1.0
 
 
 class Grad(Scaler):
+    """Asks for the gradients of `output` for parameters."""
+
     params: list[Named] | None = None
 
 
@@ -117,8 +131,8 @@ class Dataset(_Section):
 
 
 class Schedule(_Section):
-    epochs: PositiveInt = 1
-    batch_size: PositiveInt = 1
+    epochs: Count = 1
+    batch_size: Count = 1
     is_eval: bool = False
 
 
@@ -140,7 +154,9 @@ class Privacy(_Section):
     @classmethod
     def _on_if_named(cls, value: Any) -> Any:
         """A bare `label_dp:` asks for protection, and must not mean none."""
-        return {key: _empty_if_blank(inner) for key, inner in value.items()} if isinstance(value, dict) else value
+        if not isinstance(value, dict):
+            return value
+        return {key: _empty_if_blank(inner) for key, inner in value.items()}
 
 
 class Config(_Section):
@@ -151,25 +167,14 @@ class Config(_Section):
     dataset: Dataset = Dataset()
     hyper_parameters: Schedule = Schedule()
     privacy: Privacy = Privacy()
-    ckpt_path: str = "./checkpoints"
+    ckpt_path: str = CKPT_PATH
 
-    _origin: str = PrivateAttr()
-    _lines: dict[Key, int] = PrivateAttr()
+    _origin: str = PrivateAttr("the configuration")
+    _lines: dict[Key, int] = PrivateAttr({})
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> Self:
-        with Path(path).expanduser().open("rb") as file:
-            text = file.read(LARGEST_FILE + 1)
-        if len(text) > LARGEST_FILE:
-            raise ConfigError(f"{path} is larger than {LARGEST_FILE:,} bytes, so it is not a party's configuration")
-        try:
-            lines = dict(_key_lines(yaml.compose(text, yaml.SafeLoader), (), str(path), set()))
-            content = yaml.safe_load(text)
-        except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise ConfigError(f"{path}, line {line}: this is not valid YAML: {error.problem}") from None
-        except (yaml.YAMLError, RecursionError, ValueError) as error:
-            raise ConfigError(f"{path} is not YAML in UTF-8: {str(error).splitlines()[0]}") from None
+    def read(cls, path: PathLike) -> Self:
+        content, lines = read_yaml(path)
         return cls.parse(content, str(path), lines)
 
     @classmethod
@@ -179,20 +184,17 @@ class Config(_Section):
         try:
             config = cls.model_validate(content)
         except ValidationError as error:
-            raise _explained(error, origin, lines, ()) from None
-        config._origin, config._lines = origin, lines
-        config._check_names()
-        for number, opt in enumerate(config.opts):
-            if rule := RULES.get(opt.type):  # an unknown type is refused only when it is to be run
-                try:
-                    opt.hyper_parameters.update(rule.model_validate(opt.hyper_parameters).model_dump())
-                except ValidationError as error:
-                    key = ("opts", number, "hyper_parameters")
-                    raise _explained(error, origin, lines, key, list(rule.model_fields)) from None
+            key, cause = explain(error, _all_keys(_Section))
+            raise ConfigError(f"{describe_place(origin, lines, key)}: {cause}") from None
+        config._origin = origin
+        config._lines = lines
+        config._check_ports()
+        config._check_differentiations()
+        config._complete_optimizers()
         return config
 
     def place(self, *key: str | int) -> str:
-        return _place(self._origin, self._lines, key)
+        return describe_place(self._origin, self._lines, key)
 
     def error(self, key: Key, cause: str) -> ConfigError:
         return ConfigError(f"{self.place(*key)}: {cause}")
@@ -200,29 +202,43 @@ class Config(_Section):
     def warn(self, key: Key, cause: str) -> None:
         warnings.warn(f"{self.place(*key)}: {cause}", ConfigWarning, stacklevel=2)
 
+    def phases(self) -> tuple[Phase, ...]:
+        """Those that will run."""
+        return PHASES if self.hyper_parameters.is_eval else ("train_net",)
+
     def signature(self, phase: Phase) -> Signature:
         return getattr(self.model, phase)
 
     def inputs(self, phase: Phase) -> Iterator[tuple[Key, Input]]:
-        return ((("model", phase, "inputs", i), port) for i, port in enumerate(self.signature(phase).inputs))
+        for number, port in enumerate(self.signature(phase).inputs):
+            yield ("model", phase, "inputs", number), port
 
     def outputs(self, phase: Phase) -> Iterator[tuple[Key, Output]]:
-        return ((("model", phase, "outputs", i), port) for i, port in enumerate(self.signature(phase).outputs))
+        for number, port in enumerate(self.signature(phase).outputs):
+            yield ("model", phase, "outputs", number), port
 
     def differentiations(self) -> Iterator[tuple[Key, Scaler]]:
         """Every entry of `opts[].grads` and of `grad_scalers`."""
-        for number, opt in enumerate(self.opts):
-            yield from ((("opts", number, "grads", i), grad) for i, grad in enumerate(opt.grads))
-        yield from ((("grad_scalers", i), scaler) for i, scaler in enumerate(self.grad_scalers))
+        for opt_number, opt in enumerate(self.opts):
+            for number, grad in enumerate(opt.grads):
+                yield ("opts", opt_number, "grads", number), grad
+        for number, scaler in enumerate(self.grad_scalers):
+            yield ("grad_scalers", number), scaler
 
-    def _check_names(self) -> None:
-        for ports in [list(side(phase)) for phase in PHASES for side in (self.inputs, self.outputs)]:
-            for number, (key, port) in enumerate(ports):
-                if any(port.name == earlier.name for _, earlier in ports[:number]):
-                    raise self.error(key, f"{port.name!r} is listed twice")
-                if "bit_num" in port.model_fields_set and port.compress_type is None:
-                    self.warn(key, "bit_num does nothing without a compress_type")
-        inputs, outputs = names(self.model.train_net.inputs), names(self.model.train_net.outputs)
+    def _check_ports(self) -> None:
+        for phase in PHASES:
+            for ports in (self.inputs(phase), self.outputs(phase)):
+                seen = set()
+                for key, port in ports:
+                    if port.name in seen:
+                        raise self.error(key, f"{port.name!r} is listed twice")
+                    seen.add(port.name)
+                    if "bit_num" in port.model_fields_set and port.compress_type in (None, "no_compress"):
+                        self.warn(key, "bit_num does nothing without a compress_type of min_max or bit_pack")
+
+    def _check_differentiations(self) -> None:
+        inputs = names(self.model.train_net.inputs)
+        outputs = names(self.model.train_net.outputs)
         for key, entry in self.differentiations():
             if entry.output.name not in outputs:
                 raise self.error((*key, "output"), lacks("train_net has no output", entry.output.name, outputs))
@@ -232,61 +248,35 @@ class Config(_Section):
             if isinstance(entry, Grad) and names(entry.inputs) != inputs:
                 raise self.error((*key, "inputs"), f"these must be train_net's inputs, in order: {', '.join(inputs)}")
 
+    def _complete_optimizers(self) -> None:
+        """Checks each one's `hyper_parameters`, and adds the defaults."""
+        for number, opt in enumerate(self.opts):
+            rule = RULES.get(opt.type)
+            if rule is None:  # refused only when it is to be run
+                continue
+            section = ("opts", number, "hyper_parameters")
+            try:
+                settings = rule.model_validate(opt.hyper_parameters).model_dump()
+            except ValidationError as error:
+                key, cause = explain(error, list(rule.model_fields), list_keys=True)
+                raise self.error((*section, *key), cause) from None
+            opt.hyper_parameters.update(settings)
+            if settings.get("dampening") and not settings["momentum"]:
+                self.warn((*section, "dampening"), "this has no effect without momentum")
+
 
 def names(items: Sequence[Named]) -> list[str]:
     return [item.name for item in items]
 
 
 def lacks(what: str, name: str, known: Sequence[str]) -> str:
+    """The cause in a message about a name that is not among the known ones."""
     return f"{what} {name!r}; there are {', '.join(known)}" if known else f"{what} {name!r}"
 
 
-def _key_lines(node: yaml.Node | None, key: Key, origin: str, seen: set[int]) -> Iterator[tuple[Key, int]]:
-    if id(node) in seen:  # an alias, whose keys are placed where it is used
-        return
-    seen.add(id(node))
-    if isinstance(node, yaml.SequenceNode):
-        for number, item in enumerate(node.value):
-            yield (*key, number), item.start_mark.line + 1
-            yield from _key_lines(item, (*key, number), origin, seen)
-    elif isinstance(node, yaml.MappingNode):
-        lines: dict[Key, int] = {}
-        for name, value in node.value:
-            inner, line = (*key, str(name.value)), name.start_mark.line + 1
-            if inner in lines:  # YAML would quietly keep the last
-                raise ConfigError(f"{_place(origin, {inner: line}, inner)}: it is also set on line {lines[inner]}")
-            lines[inner] = line
-            yield from _key_lines(value, inner, origin, seen)
-        yield from lines.items()
-
-
-def _place(origin: str, lines: Mapping[Key, int], key: Key) -> str:
-    line = next((f"line {lines[key[:n]]}" for n in range(len(key), 0, -1) if key[:n] in lines), "")
-    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).removeprefix(".")
-    return ", ".join(filter(None, [origin, line, path]))
-
-
-def _keys(section: type[BaseModel]) -> list[str]:
-    return [*section.model_fields, *(key for kind in section.__subclasses__() for key in _keys(kind))]
-
-
-def _explained(
-    error: ValidationError, origin: str, lines: Mapping[Key, int], under: Key, known: Sequence[str] = ()
-) -> ConfigError:
-    # A misspelt key also leaves the right one missing, so it comes first.
-    fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-    cause = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    if fault["type"] == "extra_forbidden":
-        written = str(fault["loc"][-1])
-        near = difflib.get_close_matches(written, set(known or _keys(_Section)) - {written}, 1)
-        hint = f"; did you mean {near[0]!r}?" if near else f"; it takes {', '.join(known)}" if known else ""
-        cause = f"there is no such key here{hint}"
-    elif fault["type"] == "missing":
-        cause = "this key is required"
-    elif fault["type"] == "string_pattern_mismatch":
-        cause = "a name has at most 100 printable characters, and a net's has no slash"
-    elif fault["type"] == "model_type":
-        cause = "it should hold keys with their values"
-    elif isinstance(fault["input"], str | int | float):
-        cause += f", not {fault['input']!r}"
-    return ConfigError(f"{_place(origin, lines, (*under, *fault['loc']))}: {cause}")
+def _all_keys(section: type[BaseModel]) -> list[str]:
+    """Of a section and of every kind of section under it."""
+    keys = list(section.model_fields)
+    for subclass in section.__subclasses__():
+        keys += _all_keys(subclass)
+    return keys

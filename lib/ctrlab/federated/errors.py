@@ -1,3 +1,5 @@
+"""Faults of a party's YAML, and of the other party."""
+
 from ctrlab.errors import Error, UsageError
 
 

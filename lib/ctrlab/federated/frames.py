@@ -6,6 +6,7 @@ in turn with the other party in one thread.
 """
 
 import math
+import warnings
 from collections.abc import Callable, Collection, Generator, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -16,10 +17,12 @@ from torch import Tensor
 
 from ctrlab.errors import UsageError
 from ctrlab.federated.compression import Compressed, Compression, Method, compress, expand
-from ctrlab.federated.errors import PeerError
+from ctrlab.federated.errors import ConfigWarning, PeerError
+from ctrlab.training.loop import diverged
 
 LARGEST_FRAME = 2**28  # bytes, both as sent and once expanded
 LARGEST_HEADER = 2**18
+LENGTH_BYTES = 4
 _Result = TypeVar("_Result")
 _Facts = TypeVar("_Facts", bound=BaseModel)
 Waiting = Generator[float, bytes, _Result]  # yields the seconds to wait beyond the usual timeout
@@ -29,10 +32,14 @@ _DTYPES = {torch.float32: "<f4", torch.float64: "<f8", torch.int32: "<i4", torch
 
 
 class Checked(BaseModel):
+    """What arrives from the other party: no unknown key, and no NaN."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 class Entry(Checked):
+    """Describes one tensor of a frame."""
+
     name: Text
     of: Text = ""
     shape: Annotated[list[Annotated[int, Field(ge=0, le=LARGEST_FRAME)]], Field(max_length=8)]
@@ -43,10 +50,13 @@ class Entry(Checked):
     high: float = 0.0
 
     def expanded_size(self) -> int:
-        return math.prod(self.shape) * int(self.dtype[-1])
+        item_bytes = int(self.dtype[-1])
+        return math.prod(self.shape) * item_bytes
 
     def size(self) -> int:
-        return self.expanded_size() if self.method == "no_compress" else -(-math.prod(self.shape) * self.bits // 8)
+        if self.method == "no_compress":
+            return self.expanded_size()
+        return (math.prod(self.shape) * self.bits + 7) // 8
 
 
 class Header(Checked):
@@ -62,25 +72,38 @@ class _Stop(Checked):
 
 
 def encode(header: Header, tensors: Mapping[Name, Tensor], compression: Mapping[str, Compression]) -> bytes:
-    entries, parts = [], []
+    entries = []
+    payloads = []
     for (name, of), tensor in tensors.items():
         if tensor.dtype not in _DTYPES:
             raise UsageError(f"{name!r} is {tensor.dtype}, and only {', '.join(map(str, _DTYPES))} can be sent")
-        values, how = tensor.detach().numpy(), compression.get(name, Compression())
+        values = tensor.detach().numpy()
         if not np.isfinite(values).all():
-            raise UsageError(f"{name!r} is not finite at step {header.step:,}: lower the learning rates")
-        method, low, high, data = compress(values, how)
-        layout = {"shape": values.shape, "dtype": _DTYPES[tensor.dtype], "method": method, "bits": how.bits}
+            raise diverged(f"{name!r} of step {header.step:,}")
+        wanted = compression.get(name, Compression())
+        method, low, high, data = compress(values, wanted)
+        if method != wanted.method:
+            _warn_of_raw(name, wanted)
+        layout = {"shape": values.shape, "dtype": _DTYPES[tensor.dtype], "method": method, "bits": wanted.bits}
         entries.append(Entry.model_validate({"name": name, "of": of, "low": low, "high": high, **layout}))
-        parts.append(data)
+        payloads.append(data)
     text = header.model_copy(update={"tensors": entries}).model_dump_json(exclude_defaults=True).encode()
-    if 4 + len(text) + sum(entry.expanded_size() for entry in entries) > LARGEST_FRAME:
+    if LENGTH_BYTES + len(text) + sum(entry.expanded_size() for entry in entries) > LARGEST_FRAME:
         raise UsageError(f"a step's tensors exceed a frame's {LARGEST_FRAME:,} bytes: use a smaller batch_size")
-    return b"".join([len(text).to_bytes(4), text, *parts])
+    return b"".join([len(text).to_bytes(LENGTH_BYTES), text, *payloads])
+
+
+def _warn_of_raw(name: str, wanted: Compression) -> None:
+    """The text does not name the step, so Python shows it once."""
+    takes = (
+        "floats" if wanted.method == "min_max" else f"floats that are whole numbers within a range of {2**wanted.bits}"
+    )
+    message = f"compress_type has no effect on {name!r}, which is sent raw: {wanted.method} takes only {takes}"
+    warnings.warn(message, ConfigWarning, stacklevel=1)
 
 
 def decode(frame: bytes) -> tuple[Header, dict[Name, Tensor]]:
-    start = 4 + int.from_bytes(frame[:4])
+    start = LENGTH_BYTES + int.from_bytes(frame[:LENGTH_BYTES])
     if start > min(len(frame), LARGEST_HEADER):
         raise _malformed("its header is longer than the frame or than the limit")
     try:
@@ -133,22 +156,25 @@ class Channel:
     ) -> bytes:
         frame = encode(header, tensors, compression or {})
         self._send(frame)
-        self.sent += len(frame) if tensors else 0
+        if tensors:
+            self.sent += len(frame)
         return frame
 
     def receive(self, due: Header, names: Collection[Name], patience: float = 0) -> Waiting[dict[Name, Tensor]]:
         frame = yield patience
-        tensors = self._checked(frame, due)[1]
+        _, tensors = self._checked(frame, due)
         if tensors.keys() != set(names):
             raise _malformed(f"it holds {sorted(tensors)}, not {sorted(names)}")
-        self.received += len(frame) if tensors else 0
+        if tensors:
+            self.received += len(frame)
         return tensors
 
     def exchange(self, phase: str, ours: _Facts) -> Waiting[_Facts]:
         """Tell the other party some facts, and hear its own."""
         self.send(Header(phase=phase, facts=ours.model_dump()), {})
         frame = yield 0
-        return _read_facts(self._checked(frame, Header(phase=phase))[0], type(ours))
+        header, _ = self._checked(frame, Header(phase=phase))
+        return _read_facts(header, type(ours))
 
     def _checked(self, frame: bytes, due: Header) -> tuple[Header, dict[Name, Tensor]]:
         header, tensors = decode(frame)

@@ -5,26 +5,26 @@ All gradients of a step come from one forward pass, and no weight changes before
 
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from ctrlab.federated.config import PHASES, Config, Key, Named, Phase, Scaler, lacks, names
 from ctrlab.federated.frames import Name
-from ctrlab.training.optimizers import RULES, Optimizer
+from ctrlab.training.optimizers import RULES, Optimizer, tensors_of
 
 
 def refuse_unsupported(config: Config) -> None:
     no_enclave = "TEE (a trusted execution environment), which ctrlab does not run"
     if config.privacy.TEE is not None:
         raise config.error(("privacy", "TEE"), f"this asks for {no_enclave}")
-    for phase in PHASES:  # upstream marks its enclave's net by name alone
+    for phase in PHASES:
         for key, port in [*config.inputs(phase), *config.outputs(phase)]:
-            if "tee" in port.name.lower().split("_"):
+            if _names_a_tee(port.name):
                 raise config.error(key, f"{port.name!r} is made in a {no_enclave}. Rename it to train without one")
     for key, entry in config.differentiations():
-        if "tee" in str(entry.sens).lower().split("_"):
+        if _names_a_tee(str(entry.sens)):
             raise config.error((*key, "sens"), f"{entry.sens!r} is made in a {no_enclave}")
     for number, opt in enumerate(config.opts):
         if opt.type not in RULES:
@@ -33,10 +33,24 @@ def refuse_unsupported(config: Config) -> None:
         raise config.error(("privacy", "embedding_dp"), "ctrlab does not run embedding_dp")
 
 
+def _names_a_tee(name: str) -> bool:
+    """Upstream marks the tensors of its enclave's net by name alone."""
+    return "tee" in name.lower().split("_")
+
+
 def _accumulate(sums: dict[Any, Tensor], name: Name | str, gradient: Tensor) -> None:
-    if name in sums:  # torch adds a sparse tensor to a dense one, but not the other way round
-        gradient = gradient + sums[name] if sums[name].is_sparse else sums[name] + gradient
-    sums[name] = gradient
+    if name not in sums:
+        sums[name] = gradient
+    elif sums[name].is_sparse:  # torch adds a sparse tensor to a dense one, but not the other way round
+        sums[name] = gradient + sums[name]
+    else:
+        sums[name] = sums[name] + gradient
+
+
+class _GradsEntry(NamedTuple):
+    key: Key
+    grad: Scaler
+    weights: dict[str, Tensor]
 
 
 class Net:
@@ -49,57 +63,81 @@ class Net:
 
     def __init__(self, config: Config, module: nn.Module, eval_module: nn.Module | None = None) -> None:
         refuse_unsupported(config)
-        self.config, self.module = config, module
-        self._modules: dict[Phase, nn.Module] = {"train_net": module, "eval_net": eval_module or module}
-        for phase in PHASES if config.hyper_parameters.is_eval else PHASES[:1]:
+        self.config = config
+        self.module = module
+        self._modules: dict[Phase, nn.Module] = {"train_net": module, "eval_net": module}
+        if eval_module is not None:
+            self._modules["eval_net"] = eval_module
+        for phase in config.phases():
             try:
                 inspect.signature(self._modules[phase].forward).bind(*config.signature(phase).inputs)
             except TypeError as error:
                 raise config.error(("model", phase, "inputs"), f"they do not fit the module: {error}") from None
-        self._differentiated = {name for scaler in config.grad_scalers for name in names(scaler.inputs)}
-        self._inputs: dict[str, Tensor] = {}
+        self._last_phase: Phase = "train_net"
+        self._differentiated_inputs: set[str] = set()
+        for scaler in config.grad_scalers:
+            self._differentiated_inputs.update(names(scaler.inputs))
+        self._inputs: dict[str, Tensor] = {}  # this and the next are of the latest forward pass
         self._outputs: dict[str, Tensor] = {}
         self._optimizers: list[Optimizer] = []
-        self._entries: list[list[tuple[Scaler, dict[str, Tensor]]]] = []  # each optimizer's `grads`
+        self._entries: list[list[_GradsEntry]] = []  # for each optimizer
+        self._is_first_step = True
         self._build_optimizers({name: weight for name, weight in module.named_parameters() if weight.requires_grad})
 
     def _build_optimizers(self, trainable: dict[str, Tensor]) -> None:
-        for number, opt in enumerate(self.config.opts):
-            chosen = self._select(("opts", number), opt.params, trainable)
-            if twice := [name for name in chosen if any(name in other.parameters for other in self._optimizers)]:
-                self.config.warn(("opts", number), f"an earlier optimizer also updates {', '.join(twice)}")
+        claimed: set[str] = set()
+        trained: set[str] = set()
+        for opt_number, opt in enumerate(self.config.opts):
+            chosen = self._select(("opts", opt_number), opt.params, trainable)
+            if twice := [name for name in chosen if name in claimed]:
+                self.config.warn(("opts", opt_number), f"an earlier optimizer also updates {', '.join(twice)}")
+            claimed.update(chosen)
             self._optimizers.append(Optimizer(RULES[opt.type].model_validate(opt.hyper_parameters), chosen))
-            places = [(("opts", number, "grads", i), grad) for i, grad in enumerate(opt.grads)]
-            self._entries.append([(grad, self._select(key, grad.params, chosen)) for key, grad in places])
-        trained = {name for entries in self._entries for _, weights in entries for name in weights}
+            entries = []
+            for number, grad in enumerate(opt.grads):
+                key = ("opts", opt_number, "grads", number)
+                weights = self._select(key, grad.params, chosen)
+                entries.append(_GradsEntry(key, grad, weights))
+                trained.update(weights)
+            self._entries.append(entries)
         if idle := [name for name in trainable if name not in trained]:
             self.config.warn(("opts",), f"no optimizer updates {', '.join(idle)}")
 
-    def _select(self, key: Key, patterns: Sequence[Named] | None, among: dict[str, Tensor]) -> dict[str, Tensor]:
-        if patterns is None:
+    def _select(self, key: Key, params: Sequence[Named] | None, among: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The parameters whose names contain one of `params`. The schema says that an empty list means all."""
+        if not params:
             return among
-        for number, pattern in enumerate(names(patterns)):
+        patterns = names(params)
+        for number, pattern in enumerate(patterns):
             if not any(pattern in name for name in among):
                 self.config.warn((*key, "params", number), lacks("no parameter's name contains", pattern, [*among]))
-        return {name: weight for name, weight in among.items() if any(part in name for part in names(patterns))}
+        return {name: weight for name, weight in among.items() if any(pattern in name for pattern in patterns)}
 
     def _module(self, phase: Phase) -> nn.Module:
+        """In the mode for the phase. Setting that visits every layer, so it is not done at each step."""
         module = self._modules[phase]
-        if module.training != (phase == "train_net"):
-            module.train(not module.training)
+        training = phase == "train_net"
+        # The module's own flag is not enough: the other phase's module may have switched layers that the two share.
+        if phase != self._last_phase or module.training != training:
+            module.train(training)
+        self._last_phase = phase
         return module
 
     def work_ahead(self, phase: Phase, local: Mapping[str, Tensor]) -> dict[str, Any]:
         """Keyword arguments for `forward`, from what the module can do while the follower is still at work."""
         module: Any = self._module(phase)
+        if not hasattr(module, "ahead"):
+            return {}
         with torch.set_grad_enabled(module.training):
-            return {"ahead": module.ahead(local)} if hasattr(module, "ahead") else {}
+            return {"ahead": module.ahead(local)}
 
     def forward(self, phase: Phase, tensors: Mapping[str, Tensor], **ahead: Any) -> dict[str, Tensor]:
         module = self._module(phase)
+        # Detached, so that gradients pass between nets only as `grad_scalers` say.
         self._inputs = {name: tensors[name].detach() for name in names(self.config.signature(phase).inputs)}
         for name, tensor in self._inputs.items():
-            tensor.requires_grad_(module.training and name in self._differentiated and tensor.is_floating_point())
+            if module.training and name in self._differentiated_inputs and tensor.is_floating_point():
+                tensor.requires_grad_()
         with torch.set_grad_enabled(module.training):
             self._outputs = self._by_name(phase, module(*self._inputs.values(), **ahead))
         return self._outputs
@@ -144,12 +182,20 @@ class Net:
 
     def gradients(self, returned: Mapping[Name, Tensor]) -> list[dict[str, Tensor]]:
         """For each optimizer, the sum of its `grads` entries."""
-        sums: list[dict[str, Tensor]] = [{} for _ in self._entries]
-        for total, entries in zip(sums, self._entries, strict=True):
-            for entry, weights in entries:
-                for name, gradient in self._differentiate(entry, weights, returned).items():
+        sums = []
+        for entries in self._entries:
+            total: dict[str, Tensor] = {}
+            for key, grad, weights in entries:
+                found = self._differentiate(grad, weights, returned)
+                if self._is_first_step and weights and not found:
+                    cause = f"this has no effect, as {grad.output.name!r} does not depend on {', '.join(weights)}"
+                    self.config.warn(key, cause)
+                for name, gradient in found.items():
                     _accumulate(total, name, gradient)
-        self._inputs, self._outputs = {}, {}
+            sums.append(total)
+        self._is_first_step = False
+        self._inputs = {}  # with the outputs, this frees the graph
+        self._outputs = {}
         return sums
 
     def update(self, gradients: list[dict[str, Tensor]]) -> None:
@@ -158,5 +204,5 @@ class Net:
 
     def tensors(self) -> dict[str, Tensor]:
         """All that a checkpoint must hold, not copied."""
-        kept = {f"opts/{i}/{key}": t for i, one in enumerate(self._optimizers) for key, t in one.tensors().items()}
-        return self.module.state_dict() | kept
+        optimizers = {f"opts/{number}": optimizer for number, optimizer in enumerate(self._optimizers)}
+        return self.module.state_dict() | tensors_of(optimizers)

@@ -5,7 +5,6 @@ Both draw from a secret that only the leader holds, and never from the seed that
 
 import hashlib
 import math
-import os
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,61 +16,87 @@ from torch import Tensor
 
 from ctrlab.errors import DataError, UsageError
 from ctrlab.federated.frames import Name
+from ctrlab.training.checkpoints import START_AFRESH
 from ctrlab.training.metrics import auc
+from ctrlab.util.files import remove_drafts, replacing
 
 LARGEST_EPS = 100.0
-SECRET_BYTES = 32
+SECRET_BYTES = 32  # the longest key that BLAKE2s takes
 
 
-def kept_secret(path: Path) -> bytes:
-    """The secret in a file that only its owner can read, made on first use. A second draw would spend `eps` again."""
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{path.name}.partial")
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(secrets.token_bytes(SECRET_BYTES))
-        draft.replace(path)
-    secret = path.read_bytes()
-    if len(secret) != SECRET_BYTES:
-        raise DataError(f"{path} is damaged: restore it, or start afresh in another folder")
+def checked_secret(secret: bytes | None) -> bytes | None:
+    if secret is not None and (not isinstance(secret, bytes | bytearray) or len(secret) > SECRET_BYTES):
+        raise UsageError(f"secret must be bytes, and at most {SECRET_BYTES} of them")
     return secret
 
 
-def _chance_of_each_other(eps: float, classes: int) -> float:
+def read_or_draw_secret(path: Path | None) -> bytes:
+    """A run keeps its secret, because a second draw would spend `eps` again."""
+    if path is None or not path.exists():
+        return secrets.token_bytes(SECRET_BYTES)
+    secret = path.read_bytes()
+    if len(secret) != SECRET_BYTES:
+        raise DataError(f"{path} is damaged: restore it, or {START_AFRESH}")
+    return secret
+
+
+def keep_secret(path: Path, secret: bytes) -> None:
+    """In a file that only its owner can read. It is on disk before any label is sent under it."""
+    if path.exists():
+        return
+    remove_drafts(path)
+    with replacing(path, sync=True) as draft:
+        draft.touch(mode=0o600)
+        draft.write_bytes(secret)
+
+
+def _flip_probability(eps: float, classes: int) -> float:
+    """That a label becomes one particular other class."""
     return 1 / (math.exp(min(eps, LARGEST_EPS)) + classes - 1)
 
 
 def _draws(rows: Tensor, secret: bytes) -> Tensor:
     """A number in [0, 1) for each row: a keyed hash, so that knowing some draws tells nothing of the others."""
-    keyed, words, digests = hashlib.blake2s(key=secret, digest_size=8), rows.numpy().astype("<i8").tobytes(), []
-    for start in range(0, len(words), 8):
-        one = keyed.copy()
-        one.update(words[start : start + 8])
-        digests.append(one.digest())
-    return torch.from_numpy((np.frombuffer(b"".join(digests), "<u8") >> 11) / 2**53)
+    keyed = hashlib.blake2s(key=secret, digest_size=8)
+    row_bytes = rows.numpy().astype("<i8").tobytes()
+    digests = []
+    for start in range(0, len(row_bytes), 8):
+        row_hash = keyed.copy()
+        row_hash.update(row_bytes[start : start + 8])
+        digests.append(row_hash.digest())
+    top_bits = np.frombuffer(b"".join(digests), "<u8") >> 11  # the 53 that a float64 holds
+    return torch.from_numpy(top_bits / 2**53)
 
 
 def randomise_labels(labels: Tensor, rows: Tensor, eps: float, secret: bytes) -> Tensor:
     """Randomised response on binary or one-hot labels. A row gets the same answer in every batch and epoch."""
     table = labels.reshape(len(labels), -1)
-    binary = table.shape[1] == 1
-    if labels.ndim > 2 or not ((table == 0) | (table == 1)).all() or not (binary or (table.sum(1) == 1).all()):
+    is_binary = table.shape[1] == 1
+    zeros_and_ones = ((table == 0) | (table == 1)).all()
+    if labels.ndim > 2 or not zeros_and_ones or not (is_binary or (table.sum(1) == 1).all()):
         raise UsageError("label_dp needs labels that are 0 or 1, of shape [rows] or [rows, 1], or else one-hot")
     classes = max(2, table.shape[1])
-    shifts = (_draws(rows, secret) / _chance_of_each_other(eps, classes)).clamp(max=classes - 1).long() + 1
-    answers = ((table[:, 0].long() if binary else table.argmax(1)) + shifts) % classes
-    return (answers if binary else torch.nn.functional.one_hot(answers, classes)).reshape(labels.shape).to(labels.dtype)
+    truth = table[:, 0].long() if is_binary else table.argmax(1)
+    # [0, 1) starts with an interval for each shift to another class. The rest shifts by `classes`, back to the truth.
+    intervals = (_draws(rows, secret) / _flip_probability(eps, classes)).clamp(max=classes - 1).long()
+    answers = (truth + intervals + 1) % classes
+    if not is_binary:
+        answers = torch.nn.functional.one_hot(answers, classes)
+    return answers.reshape(labels.shape).to(labels.dtype)
 
 
-def undo_drift(chances: NDArray[np.float32], eps: float, classes: int) -> NDArray[np.float32]:
-    """A model of randomised labels predicts nearer to even than the truth. At eps 0 there is no truth left to find."""
-    other = _chance_of_each_other(eps, classes)
-    return ((chances - other) / (1 - classes * other)).clip(1e-3, 1 - 1e-3) if classes * other < 1 else chances
+def undo_drift(probabilities: NDArray[np.float32], eps: float, classes: int) -> NDArray[np.float32]:
+    """A model of randomised labels predicts nearer to even than the truth."""
+    flip = _flip_probability(eps, classes)
+    if classes * flip >= 1:  # at eps 0 there is no truth left to find
+        return probabilities
+    return ((probabilities - flip) / (1 - classes * flip)).clip(1e-3, 1 - 1e-3)
 
 
 def add_noise(gradients: Mapping[Name, Tensor], ratio: float, secret: bytes, step: int) -> dict[Name, Tensor]:
     """Gaussian noise whose norm on each row is about `ratio` times the largest row's (Li et al.'s "iso")."""
-    random = np.random.default_rng(int.from_bytes(hashlib.blake2s(f"noise {step}".encode(), key=secret).digest()))
+    seed = hashlib.blake2s(f"noise {step}".encode(), key=secret).digest()
+    random = np.random.default_rng(int.from_bytes(seed))
     noisy = {}
     for name, gradient in gradients.items():
         table = gradient.reshape(len(gradient), -1)
@@ -96,7 +121,8 @@ def leak_scores(
     known = exact[labels.argmax()]
     lengths = (norms * math.sqrt(known @ known)).clip(min=1e-300)
     cosines = (np.einsum("ij,j->i", received, known) / lengths).round(6)  # or float error would rank equal directions
-    by_norm, by_direction = auc(labels, norms), auc(labels, cosines)
+    by_norm = auc(labels, norms)
+    by_direction = auc(labels, cosines)
     if by_norm is None or by_direction is None:
         return None
     return max(by_norm, 1 - by_norm), max(by_direction, 1 - by_direction)

@@ -4,7 +4,6 @@ On a connection, each frame follows its length (4 bytes, big-endian). Each party
 it was given beforehand, so no authority and no host name takes part.
 """
 
-import os
 import re
 import socket
 import ssl
@@ -13,71 +12,81 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from ctrlab.errors import DataError, UsageError
+from ctrlab.errors import DataError, Error, UsageError
 from ctrlab.federated.errors import ConfigError, PeerError
-from ctrlab.federated.frames import LARGEST_FRAME, Channel, stop_frame
+from ctrlab.federated.frames import LARGEST_FRAME, LENGTH_BYTES, Channel, stop_frame
 from ctrlab.federated.party import Party
-from ctrlab.federated.wiring import check_fit
+from ctrlab.federated.terms import check_fit
+from ctrlab.util.files import PathLike, local_path
 
 LOOPBACK = "127.0.0.1"
 TIMEOUT = 60.0  # seconds
 Address = tuple[str, int]
+_PEM = re.compile("-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
+_TLS_RECORD = 2**14  # the most bytes that one read can give
 
 
 def run_together(parties: Sequence[Party], wire: list[bytes] | None = None) -> dict[str, Any]:
     """The leader's metrics. A leader with no remote input can train alone. `wire` gets a copy of every frame."""
-    terms, alone = parties[0].terms, len(parties) == 1
-    if len(parties) > 2:
-        raise UsageError("there can be two parties at most, though each can have several nets")
-    if not alone:
+    _check_parties(parties)
+    alone = len(parties) == 1
+    inboxes: list[deque[Any]] = [deque([None]), deque([None])]  # None starts a generator
+    results: dict[str, dict[str, Any]] = {}
+    with ExitStack() as stack:
+        runs = []
+        for number, party in enumerate(parties):
+            channel = Channel(send=inboxes[1 - number].append)
+            runs.append(stack.enter_context(closing(party.run(channel, alone))))
+        while len(results) < len(parties):
+            number = 0 if inboxes[0] else 1  # the party that has a frame waiting
+            frame = inboxes[number].popleft()
+            if wire is not None and frame:
+                wire.append(frame)
+            try:
+                runs[number].send(frame)
+            except StopIteration as end:
+                results[parties[number].role] = end.value
+    return results["leader"]
+
+
+def _check_parties(parties: Sequence[Party]) -> None:
+    if len(parties) not in (1, 2):
+        raise UsageError("there must be one party or two, though each can have several nets")
+    terms = parties[0].terms
+    if len(parties) == 2:
         check_fit(terms, parties[1].terms)
     elif terms.tensors:
         cause = "this needs the other party: give its configuration too, or --listen or --connect"
         raise ConfigError(f"{terms.place(terms.tensors[0])}: {cause}")
-    inboxes: list[deque[Any]] = [deque([None]), deque([None])]  # None starts a generator
-    results: dict[str, dict[str, Any]] = {}
-    with ExitStack() as stack:
-        runs = [party.run(Channel(inboxes[1 - i].append), alone) for i, party in enumerate(parties)]
-        turns = list(zip(parties, map(stack.enter_context, map(closing, runs)), inboxes, strict=False))
-        while len(results) < len(parties):
-            party, run, inbox = next(turn for turn in turns if turn[2])
-            frame = inbox.popleft()
-            if wire is not None and frame:
-                wire.append(frame)
-            try:
-                run.send(frame)
-            except StopIteration as end:
-                results[party.role] = end.value
-    return results["leader"]
 
 
 class Certificates(NamedTuple):
     """PEM files: this party's certificate and key, and the other party's certificate."""
 
-    own: str | os.PathLike[str]
-    key: str | os.PathLike[str]
-    peer: str | os.PathLike[str]
+    own: PathLike
+    key: PathLike
+    peer: PathLike
 
     def load(self, listens: bool) -> tuple[ssl.SSLContext, bytes]:
         """A context, and the one certificate that it should see."""
-        own, key, peer = (Path(path).expanduser() for path in self)
+        own, key, peer = (local_path(path) for path in self)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if listens else ssl.PROTOCOL_TLS_CLIENT)
-        context.minimum_version, context.check_hostname = ssl.TLSVersion.TLSv1_3, False
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+        context.check_hostname = False
         context.verify_mode = ssl.CERT_REQUIRED
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # the certificate itself is trusted, whoever signed it
         try:
             context.load_cert_chain(own, key)
         except OSError as error:
             raise DataError(f"{own} and {key} are not a PEM certificate and its key: {error}") from None
-        pem = re.search("-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", peer.read_text("latin-1"), re.DOTALL)
         try:
+            pem = _PEM.search(peer.read_text("latin-1"))
             expected = ssl.PEM_cert_to_DER_cert(pem[0] if pem else "")
             context.load_verify_locations(cadata=expected)
-        except (ValueError, ssl.SSLError):
-            raise DataError(f"{peer} is not a PEM certificate: ask the other party for its own") from None
+        except (ValueError, OSError):
+            raise DataError(f"{peer} is missing or is not a PEM certificate: ask the other party for its own") from None
         return context, expected
 
 
@@ -87,9 +96,11 @@ class Connection:
     def __init__(self, address: Address, listens: bool, certificates: Certificates, timeout: float = TIMEOUT) -> None:
         if not 0 < timeout < 1e9:
             raise UsageError(f"the timeout must be a number of seconds above 0, not {timeout}")
-        self._timeout, self._heard = timeout, False
+        self._timeout = timeout
+        self._heard = False  # once a frame has come, a failure is no longer about certificates
         context, expected = certificates.load(listens)
-        with (_accept if listens else _connect)(address, timeout) as plain, self._explained():
+        plain = _accept(address, timeout) if listens else _connect(address, timeout)
+        with plain, self._explained():  # TLS takes the descriptor over, so `plain` closes it only on failure
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             plain.settimeout(timeout)
             self.is_local = plain.getpeername()[0] == plain.getsockname()[0]
@@ -101,12 +112,12 @@ class Connection:
     def send(self, frame: bytes) -> None:
         with self._explained():
             self._socket.settimeout(self._timeout)
-            self._socket.sendall(len(frame).to_bytes(4) + frame)
+            self._socket.sendall(len(frame).to_bytes(LENGTH_BYTES) + frame)
 
     def receive(self, patience: float = 0) -> bytes:
         deadline = time.monotonic() + self._timeout + patience
         with self._explained():
-            length = int.from_bytes(self._read(4, deadline))
+            length = int.from_bytes(self._read(LENGTH_BYTES, deadline))
             self._heard = True
             if length > LARGEST_FRAME:
                 raise PeerError(
@@ -127,10 +138,12 @@ class Connection:
     def _read(self, length: int, deadline: float) -> bytes:
         data = bytearray()
         while len(data) < length:
-            if (left := deadline - time.monotonic()) <= 0:
+            seconds_left = deadline - time.monotonic()
+            if seconds_left <= 0:
                 raise TimeoutError
-            self._socket.settimeout(left)
-            if not (piece := self._socket.recv(min(length - len(data), 2**14))):
+            self._socket.settimeout(seconds_left)
+            piece = self._socket.recv(min(length - len(data), _TLS_RECORD))
+            if not piece:
                 raise ConnectionResetError
             data += piece
         return bytes(data)
@@ -154,8 +167,14 @@ class Connection:
 
 
 def _accept(address: Address, timeout: float) -> socket.socket:
-    with socket.create_server(address, family=socket.AF_INET6 if ":" in address[0] else socket.AF_INET) as server:
-        print("listening on {}:{}".format(*server.getsockname()), file=sys.stderr, flush=True)
+    family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+    try:
+        server = socket.create_server(address, family=family)
+    except OSError as error:
+        raise UsageError(f"cannot listen on {address[0]}:{address[1]} ({error}): choose another address") from None
+    with server:
+        host, port = server.getsockname()[:2]
+        print(f"listening on {host}:{port}", file=sys.stderr, flush=True)
         server.settimeout(timeout)
         try:
             return server.accept()[0]
@@ -188,4 +207,7 @@ def run_apart(party: Party, connection: Connection) -> dict[str, Any]:
             return end.value
         except PeerError as error:
             connection.hang_up(str(error))
+            raise
+        except Error:
+            connection.hang_up("it met an error of its own, which only it is shown")  # which may name files or columns
             raise

@@ -1,91 +1,98 @@
 """A checkpoint is one `.npz`: named arrays, and under `header` the bytes of a JSON object. Nothing is pickled.
 
-The header has the `format` and the `run`, which is the data and settings that the checkpoint belongs to.
+The header has the `format`, the `run` that the checkpoint belongs to (see `runs`), and whatever its writer needs to
+continue. A file is forced to disk and replaced whole, by the one process that has claimed its folder.
 """
 
 import json
-import os
-import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-import filelock
 import numpy as np
 import torch
 from torch import Tensor
 
 from ctrlab.errors import DataError, UsageError
+from ctrlab.util.files import locked, remove_drafts, replacing
 
 FORMAT = 1
+START_AFRESH = "start afresh in another folder"
 
 
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A kill at any moment leaves the old file or the new one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.partial")
-    with draft.open("wb") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+def claim(folder: Path, name: str) -> AbstractContextManager[None]:
+    """Keeps out any other run that would write the files of this name."""
+    busy = UsageError(f"another run is writing to {folder}: wait for it, or choose another --out")
+    return locked(folder / f".{name}.lock", busy)
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    try:
-        with path.open("rb") as file, np.load(file) as arrays:
-            yield arrays
-    except (zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
-        raise DataError(f"{path} is damaged or is not a checkpoint of this model ({error}): remove it") from None
-
-
-def claim(folder: Path, name: str) -> ExitStack:
-    """Keeps a second run out of a folder until the result is closed."""
-    folder.mkdir(parents=True, exist_ok=True)
-    held = ExitStack()
-    try:
-        held.enter_context(filelock.FileLock(folder / f".{name}.lock", timeout=0))
-    except filelock.Timeout:
-        raise UsageError(f"another run is writing to {folder}: wait for it, or choose another --out") from None
-    return held
-
-
-def write_json(path: Path, value: Mapping[str, Any]) -> None:
-    with _replacing(path) as file:
-        file.write(json.dumps({"format": FORMAT, **value}, indent=1).encode() + b"\n")
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
 
 
 def save(path: Path, run: Mapping[str, Any], header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
     text = json.dumps({"format": FORMAT, "run": run, **header})
     arrays: dict[str, Any] = {name: tensor.detach().numpy() for name, tensor in tensors.items()}
-    with _replacing(path) as file:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    remove_drafts(path)
+    with replacing(path, sync=True) as draft, draft.open("wb") as file:
         np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
-def read_header(path: Path, run: Mapping[str, Any]) -> dict[str, Any]:
+def read_header(path: Path, run: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """The header, if the checkpoint's run agrees with all that `run` says."""
     with _opened(path) as arrays:
         header = json.loads(arrays["header"].tobytes())
-    if header.get("format") != FORMAT:
-        raise DataError(f"{path} has format {header.get('format')}, and this version of ctrlab reads format {FORMAT}")
-    for name, ours in json.loads(json.dumps(run)).items():
-        if header["run"].get(name) != ours:
-            raise UsageError(
-                f"{path} is from a run with other data or settings: its {name} is {header['run'].get(name)}, "
-                f"not {ours}. Use that run's, or start afresh in another folder"
-            )
+        version = header["format"]
+    if version != FORMAT:
+        raise DataError(f"{path} has format {version}, and this version of ctrlab reads format {FORMAT}")
+    if difference := first_difference(header["run"], run or {}):
+        raise UsageError(
+            f"{path} is from a run with other data or settings: {difference}. Use that run's, or {START_AFRESH}"
+        )
     return header
 
 
+def first_difference(saved: Mapping[str, Any], ours: Mapping[str, Any]) -> str | None:
+    for name, value in json.loads(json.dumps(ours)).items():  # as it would be saved, with lists for tuples
+        if saved.get(name) != value:
+            return f"its {name} is {saved.get(name)}, not {value}"
+    return None
+
+
+def shape_of(path: Path, name: str) -> tuple[int, ...]:
+    with _opened(path) as arrays:
+        return arrays[name].shape
+
+
 @torch.no_grad()
-def restore(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    """Fill the tensors in place, one at a time."""
+def restore(path: Path, tensors: Mapping[str, Tensor], optional: Collection[str] = ()) -> None:
+    """Fill the tensors in place, one at a time. An `optional` one that the file lacks is left as it is."""
     with _opened(path) as arrays:
         for name, tensor in tensors.items():
+            if name in optional and name not in arrays:
+                continue
             saved = torch.from_numpy(arrays[name])
             if saved.shape != tensor.shape:
-                raise ValueError(f"{name} has shape {list(saved.shape)}, not {list(tensor.shape)}")
+                raise DataError(
+                    f"{path} is of another model: its {name} has shape {list(saved.shape)}, not {list(tensor.shape)}. "
+                    f"Use that run's sizes, or {START_AFRESH}"
+                )
             tensor.copy_(saved)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    if not path.exists():
+        raise DataError(f"there is no {path}: give the folder of a run that has finished an epoch")
+    with path.open("rb") as file:
+        try:
+            with np.load(file) as arrays:
+                yield arrays
+        except (DataError, MemoryError):
+            raise
+        except Exception as error:  # zipfile and NumPy raise a dozen kinds, depending on which byte is wrong
+            raise DataError(
+                f"{path} is damaged or is not a checkpoint of this model ({error}): restore it, or {START_AFRESH}"
+            ) from None

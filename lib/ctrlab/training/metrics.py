@@ -11,19 +11,25 @@ class Scores(NamedTuple):
     logloss: float
 
     def __str__(self) -> str:
-        return f"AUC {'undefined' if self.auc is None else format(self.auc, '.4f')}, log loss {self.logloss:.4f}"
+        shown = "undefined" if self.auc is None else f"{self.auc:.4f}"
+        return f"AUC {shown}, log loss {self.logloss:.4f}"
 
 
 def auc(labels: ArrayLike, scores: ArrayLike) -> float | None:
-    """The chance that a click scores above a row without one, ties counting half. None without both kinds of row."""
-    clicked, scores = np.asarray(labels) > 0.5, np.asarray(scores)
-    positives, negatives = np.sort(scores[clicked]), np.sort(scores[~clicked])
+    """How often a click scores above a row without one, ties counting half. None without both kinds of row."""
+    clicked = np.asarray(labels) > 0.5
+    scores = np.asarray(scores)
+    positives = np.sort(scores[clicked])  # sorted queries make the searches fast
+    negatives = np.sort(scores[~clicked])
     if not len(positives) or not len(negatives):
         return None
-    beaten = sum(int(np.searchsorted(negatives, positives, side).sum()) for side in ("left", "right"))
-    return beaten / (2 * len(positives) * len(negatives))
+    below = int(np.searchsorted(negatives, positives, "left").sum())
+    below_or_tied = int(np.searchsorted(negatives, positives, "right").sum())
+    return (below + below_or_tied) / (2 * len(positives) * len(negatives))
 
 
 def logloss(labels: ArrayLike, probabilities: ArrayLike) -> float:
-    clicks, chances = np.asarray(labels), np.asarray(probabilities, np.float64).clip(1e-7, 1 - 1e-7)
-    return float(-np.mean(clicks * np.log(chances) + (1 - clicks) * np.log1p(-chances)))
+    """Probabilities are kept 1e-7 from 0 and 1, so that one confident mistake does not make it infinite."""
+    clicks = np.asarray(labels)
+    clipped = np.asarray(probabilities, np.float64).clip(1e-7, 1 - 1e-7)
+    return float(-np.mean(clicks * np.log(clipped) + (1 - clicks) * np.log1p(-clipped)))

@@ -2,6 +2,8 @@
 
 A rule is validated settings plus an elementwise update. `Optimizer` applies one to whole parameters or, given a sparse
 gradient, to the rows it names and to no others, so a step's cost does not depend on the size of a table.
+
+What a rule keeps for each weight is called a slot. Checkpoints hold the slots' names, and digests of the rules' fields.
 """
 
 import math
@@ -13,6 +15,7 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonPositiveFloat, PositiveFloat, model_validator
 from torch import Tensor
 
+from ctrlab.training.checkpoints import prefixed
 from ctrlab.training.rows import sum_by_row
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -36,8 +39,12 @@ class Rule(BaseModel):
         """Change `weight` and `slots` in place. The first step is 1."""
 
     def prepare(self, weight: Tensor, gradient: Tensor) -> Tensor:
-        gradient = gradient / self.loss_scale if self.loss_scale != 1 else gradient
-        return gradient.add(weight, alpha=self.weight_decay) if self.weight_decay else gradient
+        """The gradient as `update` takes it: unscaled, and with weight decay."""
+        if self.loss_scale != 1:
+            gradient = gradient / self.loss_scale
+        if self.weight_decay:
+            gradient = gradient.add(weight, alpha=self.weight_decay)
+        return gradient
 
 
 class FTRL(Rule):
@@ -53,8 +60,9 @@ class FTRL(Rule):
     def update(self, weight: Tensor, gradient: Tensor, slots: Slots, step: int) -> None:
         before = slots["squares"].pow(-self.lr_power)
         after = slots["squares"].addcmul_(gradient, gradient).pow(-self.lr_power)
-        linear = slots["linear"].add_(gradient).addcmul_(after - before, weight, value=-1 / self.learning_rate)
-        excess = linear.clamp(-self.l1, self.l1) - linear
+        linear = slots["linear"].add_(gradient)
+        linear.addcmul_(after - before, weight, value=-1 / self.learning_rate)
+        excess = linear.clamp(-self.l1, self.l1) - linear  # 0 within l1 of zero, where the weight becomes 0
         weight.copy_(torch.where(excess != 0, excess / (after / self.learning_rate + 2 * self.l2), 0))
 
 
@@ -66,7 +74,9 @@ class Adam(Rule):
     use_amsgrad: bool = False
 
     def slots(self) -> dict[str, float]:
-        return {"mean": 0.0, "square": 0.0} | ({"peak": 0.0} if self.use_amsgrad else {})
+        if self.use_amsgrad:
+            return {"mean": 0.0, "square": 0.0, "peak": 0.0}
+        return {"mean": 0.0, "square": 0.0}
 
     def update(self, weight: Tensor, gradient: Tensor, slots: Slots, step: int) -> None:
         mean = slots["mean"].lerp_(gradient, 1 - self.beta1)
@@ -95,7 +105,8 @@ class AdamWeightDecay(Rule):
     def update(self, weight: Tensor, gradient: Tensor, slots: Slots, step: int) -> None:
         mean = slots["mean"].lerp_(gradient, 1 - self.beta1)
         root = _average_square(slots["square"], gradient, self.beta2).sqrt().add_(self.eps)
-        weight.mul_(1 - self.learning_rate * self.weight_decay).addcdiv_(mean, root, value=-self.learning_rate)
+        weight.mul_(1 - self.learning_rate * self.weight_decay)
+        weight.addcdiv_(mean, root, value=-self.learning_rate)
 
 
 class SGD(Rule):
@@ -115,7 +126,8 @@ class SGD(Rule):
 
     def update(self, weight: Tensor, gradient: Tensor, slots: Slots, step: int) -> None:
         if self.momentum:
-            velocity = slots["velocity"].mul_(self.momentum).add_(gradient, alpha=1 - self.dampening * (step > 1))
+            dampening = self.dampening if step > 1 else 0.0
+            velocity = slots["velocity"].mul_(self.momentum).add_(gradient, alpha=1 - dampening)
             gradient = gradient.add(velocity, alpha=self.momentum) if self.nesterov else velocity
         weight.sub_(gradient, alpha=self.learning_rate)
 
@@ -142,7 +154,9 @@ class Adagrad(Rule):
         return {"squares": self.accum}
 
     def update(self, weight: Tensor, gradient: Tensor, slots: Slots, step: int) -> None:
-        squares = slots["squares"].addcmul_(gradient, gradient) if self.update_slots else slots["squares"]
+        squares = slots["squares"]
+        if self.update_slots:
+            squares.addcmul_(gradient, gradient)
         weight.sub_(torch.where(squares > 0, gradient / squares.sqrt(), 0), alpha=self.learning_rate)
 
 
@@ -154,14 +168,18 @@ class RMSProp(Rule):
     centered: bool = False
 
     def slots(self) -> dict[str, float]:
-        return {"square": 1.0, "velocity": 0.0} | ({"mean": 0.0} if self.centered else {})
+        if self.centered:
+            return {"square": 1.0, "velocity": 0.0, "mean": 0.0}
+        return {"square": 1.0, "velocity": 0.0}
 
     def update(self, weight: Tensor, gradient: Tensor, slots: Slots, step: int) -> None:
         square = _average_square(slots["square"], gradient, self.decay)
         if self.centered:
-            square = (square - slots["mean"].lerp_(gradient, 1 - self.decay).square()).clamp_(min=0)
+            mean = slots["mean"].lerp_(gradient, 1 - self.decay)
+            square = (square - mean.square()).clamp_(min=0)
         root = (square + self.epsilon).sqrt_()
-        weight.sub_(slots["velocity"].mul_(self.momentum).addcdiv_(gradient, root, value=self.learning_rate))
+        velocity = slots["velocity"].mul_(self.momentum).addcdiv_(gradient, root, value=self.learning_rate)
+        weight.sub_(velocity)
 
 
 class Adadelta(Rule):
@@ -180,6 +198,7 @@ class Adadelta(Rule):
 
 
 def _average_square(average: Tensor, value: Tensor, decay: float) -> Tensor:
+    """Moves a running average of squares, in place."""
     return average.mul_(decay).addcmul_(value, value, value=1 - decay)
 
 
@@ -198,12 +217,12 @@ RULES: dict[str, type[Rule]] = {
 
 class Optimizer:
     def __init__(self, rule: Rule, parameters: Mapping[str, Tensor]) -> None:
-        self.rule, self.parameters = rule, dict(parameters)
+        self.rule = rule
+        self.parameters = dict(parameters)
         self._steps = torch.zeros((), dtype=torch.int64)
-        self._slots = {
-            name: {slot: torch.full_like(weight, first) for slot, first in rule.slots().items()}
-            for name, weight in self.parameters.items()
-        }
+        self._slots: dict[str, Slots] = {}
+        for name, weight in self.parameters.items():
+            self._slots[name] = {slot: torch.full_like(weight, first) for slot, first in rule.slots().items()}
 
     @torch.no_grad()
     def step(self, gradients: Mapping[str, Tensor]) -> None:
@@ -212,7 +231,8 @@ class Optimizer:
         for name, weight in self.parameters.items():
             if name not in gradients:
                 continue
-            gradient, slots = gradients[name], self._slots[name]
+            gradient = gradients[name]
+            slots = self._slots[name]
             if gradient.is_sparse:
                 self._update_rows(weight, gradient, slots, step)
             else:
@@ -229,5 +249,15 @@ class Optimizer:
 
     def tensors(self) -> dict[str, Tensor]:
         """Its state, not copied: a checkpoint reads these and is restored into them."""
-        slots = {f"{name}/{slot}": values for name, kept in self._slots.items() for slot, values in kept.items()}
-        return {"steps": self._steps, **slots}
+        tensors = {"steps": self._steps}
+        for name, slots in self._slots.items():
+            tensors |= prefixed(name, slots)
+        return tensors
+
+
+def tensors_of(optimizers: Mapping[str, Optimizer]) -> dict[str, Tensor]:
+    """The states of several, each under its name."""
+    tensors: dict[str, Tensor] = {}
+    for name, optimizer in optimizers.items():
+        tensors |= prefixed(name, optimizer.tensors())
+    return tensors

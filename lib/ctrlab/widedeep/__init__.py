@@ -13,6 +13,7 @@ from ctrlab.training import optimizers as optimizers
 from ctrlab.training.metrics import Scores
 from ctrlab.widedeep.learning import Learner, fit, predict, score
 from ctrlab.widedeep.model import Fields, WideDeep
-from ctrlab.widedeep.training import Settings, load, train
+from ctrlab.widedeep.saved import load
+from ctrlab.widedeep.training import Settings, train
 
 __all__ = ["Fields", "Learner", "Scores", "Settings", "WideDeep", "fit", "load", "predict", "score", "train"]

@@ -2,13 +2,13 @@
 
 All ranks hold the same model and see one output folder, which only rank 0 writes to. Steps are deterministic, so what
 a killed run did after its last checkpoint is done again, to the same result.
+
+`federated.party` has the other training loop. They stay apart because ranks share everything and parties next to
+nothing: a rank knows the validation loss and can stop early, where a party is not told it, and must agree with its
+peer on every step and checkpoint.
 """
 
-import math
-import os
-import sys
 import time
-from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -16,15 +16,21 @@ from typing import Any
 
 from torch import distributed
 
-from ctrlab.errors import UsageError
 from ctrlab.loading.batches import Batches
-from ctrlab.store import Batch, Store
-from ctrlab.training import checkpoints
+from ctrlab.logs.layout import few
+from ctrlab.store import Store
+from ctrlab.training import checkpoints, runs
+from ctrlab.training.loop import check_weights, epoch_with_progress, labelled_split, resume_batches, say
 from ctrlab.training.metrics import Scores
+from ctrlab.training.options import CHECKPOINT_EVERY, DIM, HIDDEN, warn_of_no_effect
+from ctrlab.training.schema import Schema
 from ctrlab.util.checks import whole_number
-from ctrlab.util.progress import progress
-from ctrlab.widedeep.learning import DEEP_RATE, WIDE_RATE, Learner, score
-from ctrlab.widedeep.model import DIM, HIDDEN, Fields, WideDeep
+from ctrlab.util.files import PathLike, local_path
+from ctrlab.widedeep.learning import DEEP_RATE, WIDE_RATE, Learner, learning_rate, rank_and_count, score
+from ctrlab.widedeep.model import Fields, WideDeep, layer_widths
+from ctrlab.widedeep.saved import CHECKPOINT, MODEL, load
+
+__all__ = ["Settings", "load", "train"]
 
 _MAY_CHANGE = ("epochs", "patience", "checkpoint_every")  # between a run and its continuation
 
@@ -41,122 +47,155 @@ class Settings:
     wide_rate: float = WIDE_RATE
     deep_rate: float = DEEP_RATE
     seed: int = 0
-    checkpoint_every: int = 10_000
+    checkpoint_every: int = CHECKPOINT_EVERY
 
     def __post_init__(self) -> None:
-        for name in _MAY_CHANGE:
-            whole_number(name, getattr(self, name), 1)
+        checked: dict[str, Any] = {"seed": whole_number("seed", self.seed), "hidden": layer_widths(self.hidden)}
+        for name in ("epochs", "patience", "batch_size", "buffer_size", "dim", "checkpoint_every"):
+            checked[name] = whole_number(name, getattr(self, name), 1)
         for name in ("wide_rate", "deep_rate"):
-            if not 0 < getattr(self, name) < math.inf:
-                raise UsageError(f"{name} must be above 0, not {getattr(self, name)}")
+            checked[name] = learning_rate(name, getattr(self, name))
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)  # the class is frozen
 
 
-def labelled_split(store: Store, name: str) -> Store:
-    if not store.labelled:
-        raise UsageError(f"{store.path} has no labels to train on: prepare a log with a label column")
-    split = store.split(name)
-    if not len(split):
-        raise UsageError(f"the {name} split of {store.path} has no rows: prepare more rows, or with another --split")
-    return split
-
-
-def epoch_with_progress(batches: Batches, epoch: int, quiet: bool) -> Iterator[Batch]:
-    batches.set_epoch(epoch)
-    _, done = batches.state_dict()["legs"][-1]
-    with progress(f"epoch {epoch + 1}", len(batches) - done, "steps", quiet) as bar:
-        for batch in batches:
-            yield batch
-            bar.update()
+def train(store: Store, out: PathLike, settings: Settings | None = None, quiet: bool = False) -> dict[str, Any]:
+    """Train, or continue the run in `out`, and return the metrics, which are also in `out/metrics.json`."""
+    together = distributed.is_available() and distributed.is_initialized()
+    training = _Training(store, local_path(out), settings or Settings(), together, quiet)
+    return training.run()
 
 
 class _Training:
     def __init__(self, store: Store, out: Path, settings: Settings, together: bool, quiet: bool) -> None:
-        self._out, self._settings, self._together = out, settings, together
-        self._train, self._val, self._test = (labelled_split(store, name) for name in ("train", "val", "test"))
-        rank, ranks = (distributed.get_rank(), distributed.get_world_size()) if together else (0, 1)
-        self.writes, self._quiet = rank == 0, quiet or rank > 0
-        order = {name: getattr(settings, name) for name in ("batch_size", "shuffle", "buffer_size", "seed")}
-        self._batches = Batches(self._train, **order, rank=rank, world_size=ranks)
-        self._model = WideDeep(Fields(store), settings.dim, settings.hidden, settings.seed)
-        self._learner = Learner(self._model, settings.wide_rate, settings.deep_rate, together)
-        self._run = {"vocabulary": store.vocab.fingerprint, "data": store.fingerprint}
-        self._run |= {name: value for name, value in asdict(settings).items() if name not in _MAY_CHANGE}
+        self._store = store
+        self._out = out
+        self._settings = settings
+        self._together = together
+        rank, ranks = rank_and_count(together)
+        self._writes = rank == 0
+        self._quiet = quiet or rank > 0
+        self._splits = {name: labelled_split(store, name) for name in ("train", "val", "test")}
+        self._batches = Batches(
+            self._splits["train"],
+            settings.batch_size,
+            settings.shuffle,
+            settings.buffer_size,
+            settings.seed,
+            rank=rank,
+            world_size=ranks,
+        )
         self._steps = 0
         self._history: list[dict[str, Any]] = []  # the validation scores of each finished epoch
 
     def run(self) -> dict[str, Any]:
-        self._resume()
-        while len(self._history) < min(self._settings.epochs, self._best_epoch() + self._settings.patience):
-            started = time.perf_counter()
-            self._train_epoch()
-            seconds = time.perf_counter() - started
-            scores = self._validate()
-            self._say(f"epoch {len(self._history)}: {seconds:.2f} s, validation {scores}")
-        self._wait_for_ranks()
-        checkpoints.restore(self._out / "model.npz", self._model.state_dict())
-        metrics = score(self._model, self._test, self._together)._asdict()
-        metrics |= {"best_epoch": self._best_epoch(), "steps": self._steps, "validation": self._history}
-        if self.writes:
-            checkpoints.write_json(self._out / "metrics.json", metrics | {"run": self._run})
-        return metrics
+        with checkpoints.claim(self._out, runs.METRICS) if self._writes else nullcontext():
+            self._run = self._identify_run()
+            self._build_model()
+            self._resume()
+            if self._writes:
+                self._warn_of_idle_settings()
+            while len(self._history) < min(self._settings.epochs, self._last_patient_epoch()):
+                self._epoch()
+            if len(self._history) < self._settings.epochs:
+                waited = len(self._history) - self._best_epoch()
+                say(f"stopping early: no gain since epoch {self._best_epoch()} in {waited} more", self._quiet)
+            return self._test_best_model()
+
+    def _identify_run(self) -> runs.Run:
+        """A new run, or the one in the folder. Another run's files are refused before anything is written."""
+        store = self._store
+        facts = {"vocabulary": store.vocab.fingerprint, "data": store.fingerprint}
+        facts |= {name: value for name, value in asdict(self._settings).items() if name not in _MAY_CHANGE}
+        run = runs.Run.start(facts, Schema.of(store), store, self._splits)
+        for path in (self._out / CHECKPOINT, self._out / MODEL):
+            if path.exists():
+                run = run.continuing(path, store, self._splits)
+                break
+        if (self._out / MODEL).exists():
+            checkpoints.read_header(self._out / MODEL, run.facts)
+        metrics = runs.read_metrics(self._out / runs.METRICS)
+        if metrics is not None:
+            theirs = metrics.get("run")
+            if not isinstance(theirs, dict) or checkpoints.first_difference(theirs, run.facts):
+                raise runs.foreign_metrics(self._out / runs.METRICS)
+        return run
+
+    def _build_model(self) -> None:
+        settings = self._settings
+        assert self._run.schema is not None
+        fields = Fields.from_schema(self._run.schema, self._store)
+        self._model = WideDeep(fields, settings.dim, settings.hidden, settings.seed)
+        self._learner = Learner(self._model, settings.wide_rate, settings.deep_rate, self._together)
+
+    def _resume(self) -> None:
+        path = self._out / CHECKPOINT
+        if not path.exists():
+            return
+        header = checkpoints.read_header(path)
+        checkpoints.restore(path, self._learner.tensors())
+        resume_batches(self._batches, header["batches"])
+        self._steps = header["steps"]
+        self._history = header["history"]
+        say(f"continuing from step {self._steps:,}", self._quiet)
+
+    def _warn_of_idle_settings(self) -> None:
+        settings = self._settings
+        if settings.buffer_size != Settings.buffer_size and settings.shuffle not in ("block", "reservoir"):
+            warn_of_no_effect("buffer_size", "unless shuffle is block or reservoir")
+        if settings.epochs < len(self._history):
+            warn_of_no_effect(f"epochs={settings.epochs}", f"on a run that has finished {len(self._history)}")
+        used = set(self._model.fields.names)
+        if unused := [name for name in (*self._store.dense_names, *self._store.sparse_names) if name not in used]:
+            warn_of_no_effect(f"adding {few(unused, 40)}", "on a run that began without: train in another folder")
 
     def _best_epoch(self) -> int:
-        return min(self._history, key=lambda epoch: epoch["logloss"])["epoch"] if self._history else 0
+        if not self._history:
+            return 0
+        return min(self._history, key=lambda epoch: epoch["logloss"])["epoch"]
 
-    def _train_epoch(self) -> None:
+    def _last_patient_epoch(self) -> int:
+        return self._best_epoch() + self._settings.patience
+
+    def _epoch(self) -> None:
+        started = time.perf_counter()
         for batch in epoch_with_progress(self._batches, len(self._history), self._quiet):
             self._learner.step(batch)
             self._steps += 1
             if self._steps % self._settings.checkpoint_every == 0:
-                self._save()
+                check_weights(self._model)
+                self._save_checkpoint()
+        seconds = time.perf_counter() - started
+        scores = self._validate()
+        say(f"epoch {len(self._history)}: {seconds:.2f} s, validation {scores}", self._quiet)
 
     def _validate(self) -> Scores:
-        scores = score(self._model, self._val, self._together)
+        check_weights(self._model)
+        scores = score(self._model, self._splits["val"], self._together)
         self._history.append({"epoch": len(self._history) + 1, **scores._asdict()})
-        if self.writes and self._best_epoch() == len(self._history):
-            checkpoints.save(self._out / "model.npz", self._run, {}, self._model.state_dict())
-        self._save()
+        if self._best_epoch() == len(self._history):
+            self._save_model()  # first, so that no checkpoint names a best epoch whose model is not there
+        self._save_checkpoint()
         return scores
 
-    def _save(self) -> None:
-        if self.writes:
-            header = {"steps": self._steps, "history": self._history, "batches": self._batches.state_dict()}
-            checkpoints.save(self._out / "checkpoint.npz", self._run, header, self._learner.tensors())
-
-    def _resume(self) -> None:
-        path = self._out / "checkpoint.npz"
-        if path.exists():
-            header = checkpoints.read_header(path, self._run)
-            checkpoints.restore(path, self._learner.tensors())
-            self._batches.load_state_dict(header["batches"])
-            self._steps, self._history = header["steps"], header["history"]
-            self._say(f"continuing from step {self._steps:,}")
-        elif (self._out / "model.npz").exists():
-            checkpoints.read_header(self._out / "model.npz", self._run)  # another run's model is not overwritten
-
-    def _wait_for_ranks(self) -> None:
+    def _test_best_model(self) -> dict[str, Any]:
         if self._together:
-            distributed.barrier()
+            distributed.barrier()  # rank 0 may still be saving it
+        checkpoints.restore(self._out / MODEL, self._model.state_dict())
+        metrics = score(self._model, self._splits["test"], self._together)._asdict()
+        metrics |= {"best_epoch": self._best_epoch(), "steps": self._steps, "validation": self._history}
+        if runs.Run.read(self._out / MODEL).schema is None:
+            self._save_model()  # one of 0.1.0 gains the names of its columns
+        if self._writes:
+            runs.write_metrics(self._out / runs.METRICS, metrics | {"run": self._run.facts})
+        return metrics
 
-    def _say(self, text: str) -> None:
-        if not self._quiet:
-            print(text, file=sys.stderr, flush=True)
+    def _save_model(self) -> None:
+        if self._writes:
+            checkpoints.save(self._out / MODEL, self._run.facts, self._run.header(), self._model.state_dict())
 
-
-def train(
-    store: Store, out: str | os.PathLike[str], settings: Settings | None = None, quiet: bool = False
-) -> dict[str, Any]:
-    """Train, or continue the run in `out`, and return what `out/metrics.json` holds."""
-    folder, together = Path(out).expanduser(), distributed.is_available() and distributed.is_initialized()
-    training = _Training(store, folder, settings or Settings(), together, quiet)
-    with checkpoints.claim(folder, "train") if training.writes else nullcontext():
-        return training.run()
-
-
-def load(out: str | os.PathLike[str], source: Any) -> WideDeep:
-    """The best model of the run in `out`, for a Store or a TextLog with the vocabulary it was trained on."""
-    path, fields = Path(out).expanduser() / "model.npz", Fields(source)
-    run = checkpoints.read_header(path, {"vocabulary": source.vocab.fingerprint})["run"]
-    model = WideDeep(fields, run["dim"], run["hidden"])
-    checkpoints.restore(path, model.state_dict())
-    return model
+    def _save_checkpoint(self) -> None:
+        if self._writes:
+            header = {"steps": self._steps, "history": self._history, "batches": self._batches.state_dict()}
+            header |= self._run.header()
+            checkpoints.save(self._out / CHECKPOINT, self._run.facts, header, self._learner.tensors())

@@ -1,0 +1,72 @@
+"""Loading the best model of a run, for any source that has its columns.
+
+A model saved by 0.1.0 has only the fingerprints of its vocabulary and its store. The vocabulary gives the sparse
+columns. The dense ones are known only if that store can be found; otherwise their number is all that can be checked.
+"""
+
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ctrlab.errors import DataError, DataWarning, UsageError
+from ctrlab.logs.layout import few
+from ctrlab.store import Store
+from ctrlab.store.vocab import as_vocab
+from ctrlab.training import checkpoints
+from ctrlab.training.runs import Run
+from ctrlab.training.schema import Schema
+from ctrlab.util.files import PathLike, local_path
+from ctrlab.widedeep.model import Fields, WideDeep
+
+MODEL = "model.npz"  # the best epoch's weights
+CHECKPOINT = "checkpoint.npz"  # all that continuing needs
+_RECORD_NAMES = "To record the names, repeat the `ctrlab train` command that made it, on the store that it used"
+
+
+def load(out: PathLike, source: Any) -> WideDeep:
+    """The best model of the run in `out`, for a Store or a TextLog that has its columns, in any order."""
+    path = local_path(out) / MODEL
+    run = Run.read(path)
+    try:
+        fields = Fields.from_schema(run.schema or _recover_schema(path, run.facts, source), source)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    model = WideDeep(fields, run.facts["dim"], run.facts["hidden"])
+    checkpoints.restore(path, model.state_dict())
+    return model
+
+
+def _recover_schema(path: Path, facts: dict[str, Any], source: Any) -> Schema:
+    if store := _training_store(facts["data"], source):
+        return Schema.of(store)
+    if source.vocab.fingerprint != facts["vocabulary"]:
+        raise UsageError(
+            f"its vocabulary is {facts['vocabulary']}, not {source.vocab.fingerprint}, and it was saved without the "
+            f"names of its columns. Give the store that it was trained on as --vocab. {_RECORD_NAMES}"
+        )
+    sparse = list(as_vocab(source.vocab))
+    fields = checkpoints.shape_of(path, "dense_weights.0")[0] // facts["dim"]
+    dense = fields - len(sparse)
+    if dense != len(source.dense_names):
+        raise UsageError(
+            f"the model has {dense} dense columns, and the data has {len(source.dense_names)}. "
+            f"It was saved without their names. {_RECORD_NAMES}"
+        )
+    if dense > 1:
+        warnings.warn(
+            f"{path} was saved without the names of its dense columns. They are taken to be "
+            f"{few(source.dense_names, 40)}, in this order, and its predictions are wrong if not. {_RECORD_NAMES}",
+            DataWarning,
+            stacklevel=3,
+        )
+    return Schema.from_vocab(list(source.dense_names), sparse, source.vocab)
+
+
+def _training_store(fingerprint: str, source: Any) -> Store | None:
+    """The store with this fingerprint, if the source's vocabulary is kept in it."""
+    with suppress(DataError):
+        store = Store(source.vocab.path)
+        if store.fingerprint == fingerprint:
+            return store
+    return None
