@@ -147,7 +147,7 @@ def test_what_a_lake_leaves_unread_is_named(lake):
         assert flat(stream(lake, 8, 10)) == [*range(80, 90), 0, 1, 2, *range(90, 100)]
 
 
-def test_a_folder_that_cannot_be_listed_is_an_error(lake, monkeypatch):
+def test_a_folder_that_cannot_be_listed_matters_only_in_its_range(lake, monkeypatch):
     scandir = os.scandir
 
     def forbidding(folder):  # permissions do not bind root
@@ -158,6 +158,10 @@ def test_a_folder_that_cannot_be_listed_is_an_error(lake, monkeypatch):
     monkeypatch.setattr(os, "scandir", forbidding)
     with pytest.raises(DataError, match=r"ts=9 cannot be listed \(Permission denied"):
         list(stream(lake, 8, 12))
+    with pytest.warns(DataWarning, match="ts=9 cannot be listed"):
+        assert len(flat(stream(lake, idle_seconds=0))) == 30
+    with warnings.catch_warnings(action="error"):
+        assert flat(stream(lake, 10, 12)) == list(range(100, 120))
 
 
 def test_ranges_that_overlap_are_named(lake):

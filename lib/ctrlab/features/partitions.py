@@ -6,7 +6,7 @@ is never looked at. Writers and cleaners run meanwhile, so anything may vanish w
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -22,7 +22,9 @@ Moment = Any  # an integer, or with a time_format a datetime in UTC
 _PARQUET_SUFFIXES = ("", ".parquet", ".parq", ".pq")  # not `.tmp` and the like, which a writer is still to rename
 
 
-class LakeFile(NamedTuple):
+class Entry(NamedTuple):
+    """A file or folder of a lake."""
+
     path: Path
     real_path: str  # with links followed
     is_linked: bool  # reached through a link inside the lake
@@ -44,10 +46,11 @@ class TimeRange:
         begins_after = not other.is_live and self.begin is not None and other.end <= self.begin
         return self.lake.resolve() == other.lake.resolve() and not ends_before and not begins_after
 
-    def files(self) -> list[tuple[Moment, LakeFile]]:
+    def files(self) -> list[tuple[Moment, Entry]]:
         """With their times. A file that has several names in the range comes under its own, not a link's."""
-        timed = self._with_times([file for file in _walk(self.lake) if file.path.name.endswith(".parquet")])
-        inside: dict[str, tuple[Moment, LakeFile]] = {}
+        found = _walk(self.lake, self._check_unlisted)
+        timed = self._with_times([file for file in found if file.path.name.endswith(".parquet")])
+        inside: dict[str, tuple[Moment, Entry]] = {}
         for moment, file in sorted(timed, key=lambda pair: (pair[1].is_linked, pair)):
             if self._holds(moment):
                 inside.setdefault(file.real_path, (moment, file))
@@ -58,28 +61,39 @@ class TimeRange:
         return list(inside.values())
 
     def warn_of_unread(self) -> None:
-        """Of what may hold rows of this range and is not listed."""
-        for path, _, _ in _walk(self.lake):
+        """Of the first file that may hold rows of this range and is not listed."""
+        for path, _, _ in _walk(self.lake, self._check_unlisted):
             if path.name.endswith(".parquet"):
                 continue
-            if not path.exists() and path.is_symlink():
-                moment = self._time_of(path / "any file")  # it may have been a partition
+            if path.is_symlink() and not path.exists() and self._may_hold(path):
                 cause = f"it is a link to {os.readlink(path)}, which is missing. Restore it, or remove the link."
-            elif _is_misnamed_parquet(path):
-                moment = self._time_of(path)
+            elif self._may_hold(path.parent) and _is_misnamed_parquet(path):
                 cause = "a lake's files are named *.parquet. Rename it and its like."
             else:
                 continue
-            if moment is not None and self._holds(moment):
-                warnings.warn(f"{path} is left unread: {cause}", DataWarning, stacklevel=1)
-                return
+            warnings.warn(f"{path} is left unread: {cause}", DataWarning, stacklevel=1)
+            return
+
+    def _check_unlisted(self, folder: Path, error: OSError) -> None:
+        """An error only if rows are sure to be lost: a live range will try again, and `lost+found` is no partition."""
+        if not self._may_hold(folder):
+            return
+        message = f"{folder} cannot be listed ({error.strerror}). Mend that, or move it away."
+        if self.is_live or self._time_of(folder) is None:
+            warnings.warn(message, DataWarning, stacklevel=1)
+        else:
+            raise DataError(message)
+
+    def _may_hold(self, folder: Path) -> bool:
+        moment = self._time_of(folder)
+        return moment is None or self._holds(moment)
 
     def _holds(self, moment: Moment) -> bool:
         return (self.begin is None or self.begin <= moment) and (self.end is None or moment < self.end)
 
-    def _with_times(self, files: list[LakeFile]) -> list[tuple[Moment, LakeFile]]:
+    def _with_times(self, files: list[Entry]) -> list[tuple[Moment, Entry]]:
         """Every file needs a time, under one of its names: a link called `latest` may lead to a partition."""
-        moments = [self._time_of(file.path) for file in files]
+        moments = [self._time_of(file.path.parent) for file in files]
         timed = [(moment, file) for moment, file in zip(moments, files, strict=True) if moment is not None]
         placed = {file.real_path for _, file in timed}
         for file in files:
@@ -88,9 +102,9 @@ class TimeRange:
                 raise DataError(f"{file.path}: it is not in a folder named like {wanted}; move it, or set time_format")
         return timed
 
-    def _time_of(self, file: Path) -> Moment:
-        """None if its folders do not name one."""
-        folders = file.parts[len(self.lake.parts) : -1]
+    def _time_of(self, folder: Path) -> Moment:
+        """Of the partition that a folder is, or lies in. None if its path names none."""
+        folders = folder.parts[len(self.lake.parts) :]
         try:
             if self.time_format is None:
                 return int(folders[0].rpartition("=")[2]) if folders else None
@@ -112,24 +126,31 @@ def parse_bound(name: str, value: Time | None, time_format: str | None) -> Momen
     raise UsageError(f"with a time_format, {name} must be a datetime or text like '2024-05-01T13:00', not {value!r}")
 
 
-def _walk(folder: Path, real_parents: tuple[str, ...] = (), is_linked: bool = False) -> Iterator[LakeFile]:
-    """Unlike `os.walk`, it does not go round a cycle of links, or pass in silence over a folder that it cannot list."""
-    real_folder = os.path.realpath(folder)
-    if any(Path(parent).is_relative_to(real_folder) for parent in real_parents):
-        return
-    try:
-        entries = [entry for entry in os.scandir(folder) if entry.name[0] not in "._"]
-    except FileNotFoundError:
-        return
-    except OSError as error:
-        raise DataError(f"{folder} cannot be listed ({error.strerror}). Mend that, or move it away.") from None
-    for entry in entries:
-        if entry.is_dir():
-            yield from _walk(folder / entry.name, (*real_parents, real_folder), is_linked or entry.is_symlink())
-        elif entry.is_symlink():
-            yield LakeFile(folder / entry.name, os.path.realpath(entry), True)
-        else:
-            yield LakeFile(folder / entry.name, os.path.join(real_folder, entry.name), is_linked)
+def _walk(lake: Path, on_error: Callable[[Path, OSError], None]) -> Iterator[Entry]:
+    """The files at any depth. It follows links, but unlike `os.walk` not round a cycle."""
+
+    def files_in(folder: Entry, real_parents: tuple[str, ...]) -> Iterator[Entry]:
+        try:
+            children = [child for child in os.scandir(folder.path) if child.name[0] not in "._"]
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            on_error(folder.path, error)
+            return
+        real_parents = (*real_parents, folder.real_path)
+        for child in children:
+            is_link = child.is_symlink()
+            real_path = os.path.realpath(child) if is_link else os.path.join(folder.real_path, child.name)
+            entry = Entry(folder.path / child.name, real_path, folder.is_linked or is_link)
+            leads_back = is_link and any(Path(parent).is_relative_to(real_path) for parent in real_parents)
+            if leads_back:
+                continue
+            if child.is_dir():
+                yield from files_in(entry, real_parents)
+            else:
+                yield entry
+
+    return files_in(Entry(lake, os.path.realpath(lake), is_linked=False), ())
 
 
 def _is_misnamed_parquet(path: Path) -> bool:
