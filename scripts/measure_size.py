@@ -35,11 +35,11 @@ def synthetic(folder: Path, rows: int) -> Path:
     return log
 
 
-def preparing(log: Path) -> Callable[[], ctrlab.Store]:
+def preparing(log: Path, sync: bool = False) -> Callable[[], ctrlab.Store]:
     """The work of preparing it anew. The old store is removed now, before any clock starts."""
     store = log.with_name("store")
     shutil.rmtree(store, ignore_errors=True)
-    return partial(ctrlab.prepare, log, store, quiet=True, sync=False)
+    return partial(ctrlab.prepare, log, store, quiet=True, sync=sync)
 
 
 def seconds_to_prepare(*logs: Path) -> pd.DataFrame:
@@ -90,6 +90,16 @@ def same_tokens(folder: Path) -> None:
     table["peak_mib"] = [measure.peak_memory_alone(preparing(log)) / 2**20 for log in (once, tenfold)]
     print(table)
     tenfold.unlink()
+
+
+def cost_of_sync(folder: Path) -> None:
+    """The other figures leave out forcing the store to disk, as the peers do."""
+    log = synthetic(folder, 4_000_000)
+
+    def run(sync: bool) -> dict[str, Any]:
+        return {"method": f"sync={sync}", "seconds": measure.seconds(preparing(log, sync))}
+
+    print(measure.summarise(measure.in_turns(run, (False, True), REPEATS), "seconds", baseline="sync=False"))
 
 
 def full_size(folder: Path) -> None:
@@ -143,7 +153,7 @@ def epochs(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    steps = {step.__name__: step for step in (other_inputs, same_tokens, full_size, epochs)}
+    steps = {step.__name__: step for step in (other_inputs, same_tokens, cost_of_sync, full_size, epochs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=local_path)
     parser.add_argument("--only", nargs="+", choices=list(steps), default=list(steps))

@@ -58,7 +58,7 @@ class Inputs:
         if self._is_stand_in:
             return self.prepared()
         if self.is_synthetic:
-            return prepare(self.text, self._out / "prepared", quiet=True)
+            return prepare(self.text, self._out / "prepared", quiet=True, sync=False)
         return prepare(self._data, self._out / "prepared", **self._layout_options)
 
     @property
@@ -137,11 +137,11 @@ class Inputs:
                 head.write(_as_text(self.whole, start, min(start + _ROWS_AT_ONCE, self.rows)))
 
     def prepared(self, **settings: Any) -> Store:
-        """`text`, prepared with these settings."""
+        """`text`, prepared with these settings. A working file is not worth forcing to disk."""
         folder = self.scratch / f"{self.text.stem}-{digest(repr(sorted(settings.items())))}"
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DataWarning)  # the whole log has given them already
-            return prepare(self.text, folder, layout=self.layout, quiet=True, **settings)
+            return prepare(self.text, folder, layout=self.layout, quiet=True, sync=False, **settings)
 
     def head(self, rows: int) -> "Inputs":
         """Fewer rows of the same kind, for a slow baseline."""
