@@ -158,6 +158,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=local_path)
     parser.add_argument("--only", nargs="+", choices=list(steps), default=list(steps))
     args = parser.parse_args()
+    pd.set_option("display.max_columns", None, "display.width", 120)
     print(measure.describe_hardware())
     ctrlab.prepare(synthetic(args.folder, 100_000), args.folder / "compiled", quiet=True)
     for name in args.only:
