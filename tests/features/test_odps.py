@@ -316,3 +316,16 @@ def test_ctrl_c_does_not_wait_for_a_back_off_or_an_answer(tunnel, monkeypatch, m
     assert not tunnel.released.is_set()
     release(tunnel)
     assert tunnel.requests.count("data") == 1
+
+
+def test_a_table_as_release_0_1_0_pickled_it_joins_its_session(tunnel):
+    dataset = tables(PATHS[:1])
+    (table,) = dataset._tables
+    released = {name: getattr(table, name) for name in ("name", "identity", "segments", "schema", "_first")}
+    released |= {"_client": None, "_timeout": 300, "_session_id": "d1", "_sessions": {}, "_secrets": []}
+    released |= {"_project": "ads", "_table": "clicks", "_partition": "day=1,hour=2"}
+    vars(table).clear()
+    table.__setstate__(released)
+    dataset._client = None
+    dataset.add_path(PATHS[2])
+    assert flat(dataset) == list(range(30)) and tunnel.sessions == 2

@@ -15,12 +15,13 @@ from ctrlab.errors import DataError, DataWarning, UsageError
 from ctrlab.features.dataset import FeatureDataset
 from ctrlab.features.files import ParquetTable
 from ctrlab.features.packing import Run
-from ctrlab.features.partitions import Time, TimeRange, parse_bound
+from ctrlab.features.partitions import Partitions, Time, TimeRange, parse_bound
 from ctrlab.logs.files.table_formats import check_tables
 from ctrlab.util.files import PathLike, local_path
 
 STALLED_SECONDS = 60  # a file that stays unreadable and unchanged for this long is reported
 _TICK_SECONDS = 0.05  # the longest that waiting for files delays an interrupt
+_Range = TimeRange  # its name in pickles of release 0.1.0
 
 
 class _Listed(NamedTuple):
@@ -65,10 +66,10 @@ class LakeStreamDataset(FeatureDataset):
             raise UsageError("equal_steps counts the rows first, which a live lake does not allow: give an end")
         if begin is not None and end is not None and first >= stop:
             raise UsageError(f"begin must come before end, and {begin} does not come before {end}")
-        added = TimeRange(lake, self.time_format, first, stop)
+        added = TimeRange(lake, first, stop)
         if any(added.overlaps(earlier) for earlier in self._ranges):
             _warn(f"{path}: this range overlaps one added before, so the files in both are read twice")
-        added.warn_of_unread()
+        Partitions(added, self.time_format).warn_of_unread()
         self._ranges.append(added)
 
     def _present(self) -> Sequence[Run]:
@@ -119,7 +120,7 @@ class LakeStreamDataset(FeatureDataset):
         for number, added in enumerate(self._ranges):
             if live_only and not added.is_live:
                 continue
-            for moment, file in added.files():
+            for moment, file in Partitions(added, self.time_format).files():
                 name = f"{number}/{file.path.relative_to(added.lake).as_posix()}"
                 found.append((moment, name, _Listed(file.path, added.is_live)))
         return {name: file for _, name, file in sorted(found)}

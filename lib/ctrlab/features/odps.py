@@ -37,14 +37,16 @@ class OdpsDataset(FeatureDataset):
         super().__init__(*args, **kwargs)
         if not isinstance(timeout_seconds, int | float) or not timeout_seconds > 0:
             raise UsageError(f"timeout_seconds must be above 0, not {timeout_seconds!r}")
-        self._login = Login(client)
+        self._client = Login(client)
         self._timeout = timeout_seconds
         self._slice_rows = SLICE_ROWS
         if worker_slice_batch_num is not None:
             self._slice_rows = whole_number("worker_slice_batch_num", worker_slice_batch_num, 1) * self.batch_size
 
     def _open(self, path: str) -> Sequence[Table]:
-        return [OdpsTable(path, self._login, self._slice_rows, self._timeout)]
+        # A dataset that release 0.1.0 pickled holds the bare client.
+        login = self._client if isinstance(self._client, Login) else Login(self._client)
+        return [OdpsTable(path, login, self._slice_rows, self._timeout)]
 
 
 class OdpsTable:
@@ -56,7 +58,7 @@ class OdpsTable:
         partition = parts["partition"].lstrip("/").replace("/", ",") or None
         self._download = Download(path, parts["project"], parts["table"], partition, login, timeout)
 
-        rows = self._download.rows
+        rows, self.schema = self._download.describe()
         bounds = dict(parse_qsl(parts["range"] or ""))
         self._first = int(bounds.get("start", 0))
         end = int(bounds.get("end", rows))
@@ -65,8 +67,14 @@ class OdpsTable:
 
         self.name = path
         self.identity = f"{path}:{rows}"
-        self.schema = self._download.schema
         self.segments = [min(slice_rows, end - row) for row in range(self._first, end, slice_rows)]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_download" not in state:  # pickled by release 0.1.0, whose table held the session itself
+            place = (state["name"], state.pop("_project"), state.pop("_table"), state.pop("_partition"))
+            self._download = Download(*place, Login(state.pop("_client")), state.pop("_timeout"))
+            self._download.session_id = state.pop("_session_id")
+        vars(self).update(state)
 
     def piece_rows(self, segment: int, columns: Columns) -> int:
         return self.segments[segment]

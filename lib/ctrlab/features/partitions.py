@@ -30,10 +30,8 @@ class Entry(NamedTuple):
     is_linked: bool  # reached through a link inside the lake
 
 
-@dataclass(frozen=True)
-class TimeRange:
+class TimeRange(NamedTuple):
     lake: Path
-    time_format: str | None
     begin: Moment  # None for the first partition
     end: Moment  # left out; None for a live range
 
@@ -41,28 +39,40 @@ class TimeRange:
     def is_live(self) -> bool:
         return self.end is None
 
+    def holds(self, moment: Moment) -> bool:
+        return (self.begin is None or self.begin <= moment) and (self.end is None or moment < self.end)
+
     def overlaps(self, other: "TimeRange") -> bool:
         ends_before = not self.is_live and other.begin is not None and self.end <= other.begin
         begins_after = not other.is_live and self.begin is not None and other.end <= self.begin
         return self.lake.resolve() == other.lake.resolve() and not ends_before and not begins_after
 
+
+@dataclass(frozen=True)
+class Partitions:
+    """Those of one range, named by `time_format` or else by integers."""
+
+    span: TimeRange
+    time_format: str | None
+
     def files(self) -> list[tuple[Moment, Entry]]:
         """With their times. A file that has several names in the range comes under its own, not a link's."""
-        found = _walk(self.lake, self._check_unlisted)
+        found = _walk(self.span.lake, self._check_unlisted)
         timed = self._with_times([file for file in found if file.path.name.endswith(".parquet")])
         inside: dict[str, tuple[Moment, Entry]] = {}
         for moment, file in sorted(timed, key=lambda pair: (pair[1].is_linked, pair)):
-            if self._holds(moment):
+            if self.span.holds(moment):
                 inside.setdefault(file.real_path, (moment, file))
-        if not inside and not self.is_live:
+        if not inside and not self.span.is_live:
             moments = [moment for moment, _ in timed]
             held = f"its partitions run from {min(moments)} to {max(moments)}" if moments else "it is empty"
-            raise DataError(f"{self.lake}: no *.parquet file lies from {self.begin} to {self.end}; {held}")
+            lake, begin, end = self.span
+            raise DataError(f"{lake}: no *.parquet file lies from {begin} to {end}; {held}")
         return list(inside.values())
 
     def warn_of_unread(self) -> None:
         """Of the first file that may hold rows of this range and is not listed."""
-        for path, _, _ in _walk(self.lake, self._check_unlisted):
+        for path, _, _ in _walk(self.span.lake, self._check_unlisted):
             if path.name.endswith(".parquet"):
                 continue
             if path.is_symlink() and not path.exists() and self._may_hold(path):
@@ -79,17 +89,14 @@ class TimeRange:
         if not self._may_hold(folder):
             return
         message = f"{folder} cannot be listed ({error.strerror}). Mend that, or move it away."
-        if self.is_live or self._time_of(folder) is None:
+        if self.span.is_live or self._time_of(folder) is None:
             warnings.warn(message, DataWarning, stacklevel=1)
         else:
             raise DataError(message)
 
     def _may_hold(self, folder: Path) -> bool:
         moment = self._time_of(folder)
-        return moment is None or self._holds(moment)
-
-    def _holds(self, moment: Moment) -> bool:
-        return (self.begin is None or self.begin <= moment) and (self.end is None or moment < self.end)
+        return moment is None or self.span.holds(moment)
 
     def _with_times(self, files: list[Entry]) -> list[tuple[Moment, Entry]]:
         """Every file needs a time, under one of its names: a link called `latest` may lead to a partition."""
@@ -104,7 +111,7 @@ class TimeRange:
 
     def _time_of(self, folder: Path) -> Moment:
         """Of the partition that a folder is, or lies in. None if its path names none."""
-        folders = folder.parts[len(self.lake.parts) :]
+        folders = folder.parts[len(self.span.lake.parts) :]
         try:
             if self.time_format is None:
                 return int(folders[0].rpartition("=")[2]) if folders else None

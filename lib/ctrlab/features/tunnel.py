@@ -52,7 +52,7 @@ class Login:
 
 
 class Download:
-    """Opened once. A DataLoader worker, forked or given a pickled copy, joins the same session by its id."""
+    """Opened when first used. A DataLoader worker, forked or given a pickled copy, joins the same session by its id."""
 
     def __init__(
         self, path: str, project: str, table: str, partition: str | None, login: Login, timeout: float
@@ -65,13 +65,17 @@ class Download:
         self._timeout = timeout
         self._account: Any = None
         self._secrets: set[str] = set()
-        self._session_id: str | None = None
+        self.session_id: str | None = None
         self._sessions: dict[int, Any] = {}  # by process
-        self.schema = pa.schema([])  # opening the session fills it
-        self.rows: int = self._call(self._session, path).count
+        self._schema = pa.schema([])  # opening the session fills it
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_account": None, "_secrets": set(), "_sessions": {}}
+
+    def describe(self) -> tuple[int, pa.Schema]:
+        """The table's number of rows, and its schema."""
+        session = self._call(self._session, self._path)
+        return session.count, self._schema
 
     def read(self, start: int, count: int, columns: Sequence[str], place: str) -> pa.Table:
         """`place` says in a message which rows these are."""
@@ -124,10 +128,10 @@ class Download:
         tunnel = TableTunnel(client, project=self._project)
         _watch_requests(tunnel.tunnel_rest, self._timeout)
         session = tunnel.create_download_session(
-            self._table, partition_spec=self._partition, download_id=self._session_id, timeout=self._timeout
+            self._table, partition_spec=self._partition, download_id=self.session_id, timeout=self._timeout
         )
-        self._session_id = session.id
-        self.schema = _keep_arrow_columns(session)
+        self.session_id = session.id
+        self._schema = _keep_arrow_columns(session)
         return session
 
 
