@@ -224,6 +224,24 @@ def test_options_adjust_a_recognised_log(tmp_path):
     assert (store.dense_names, store.sparse_names) == (DENSE[1:], SPARSE[:2] + SPARSE[3:])
 
 
+@pytest.mark.parametrize(
+    ("rows", "ignore", "gone"),
+    [
+        (ROWS, "5", ["I5"]),
+        (ROWS, "1-2,39", ["I1", "I2", "C26"]),
+        (numbered(ROWS, 10**7), "6", ["I5"]),
+        ([[*row[1:], row[0]] for row in ROWS], "13", ["C1"]),
+        ([[*row[:5], "7", *row[5:]] for row in ROWS], "5", []),
+        ([[*row, "note"] for row in ROWS], "40", []),
+    ],
+)
+def test_ignoring_by_position_shifts_no_column(tmp_path, rows, ignore, gone):
+    store = ctrlab.prepare(write_log(tmp_path / "log", rows), tmp_path / "store", ignore=ignore)
+    assert store.dense_names + store.sparse_names == [name for name in DENSE + SPARSE if name not in gone]
+    assert store[:].label.tolist() == [int(row[0]) for row in ROWS]
+    assert store.vocab["C2"].decode(store[:].sparse[:, store.sparse_names.index("C2")]) == [row[15] for row in ROWS]
+
+
 REFUSED = {
     "is empty": b"\n\n",
     "no rows": ",".join(HEADER).encode(),

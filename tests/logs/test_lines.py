@@ -91,6 +91,8 @@ def test_paths_and_counts_as_users_type_them(tmp_path, monkeypatch):
     assert [segment.lines for segment in segments("~/log", 6e2)] == [600, 400]
     assert write_segments("~/log", "~/cut", 1e3) == [tmp_path / "home/cut/segment_0.txt"]
     assert detect_layout("~/log").is_criteo
+    with pytest.raises(ctrlab.DataError, match="no such file"):
+        detect_layout("~/absent")
 
     mistakes = [
         ("URL", lambda: ctrlab.synth("s3://bucket/log", 5)),

@@ -42,6 +42,8 @@ def detect_layout(
 ) -> Layout:
     """Recognises Criteo and Avazu. For another table, name its columns, or number them from 0 if it has no header."""
     path = local_path(path)
+    if not path.is_file():
+        raise DataError(f"{path}: no such file")
     options = RoleOptions(label, dense, sparse, ignore)
     if not is_parquet(path):
         return _text_layout(path, options, delimiter, header)

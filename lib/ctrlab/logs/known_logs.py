@@ -8,6 +8,7 @@ Columns are referred to by their position in the file, from 0.
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ctrlab.errors import DataError
@@ -145,12 +146,35 @@ def _by_number(pattern: re.Pattern[str], header: list[str]) -> list[int]:
 
 
 def recognise_by_shape(sample: Sample, given: Positions) -> Layout:
-    """The features are the last columns, apart from a label. Raises if the rows are neither Criteo's nor Avazu's."""
+    """Raises if the rows are neither Criteo's nor Avazu's.
+
+    An ignored column may be a stranger among Criteo's, or one of them. Taking one of them for a stranger would shift
+    all the others, so the whole row is tried first, unless the user has spelt out the roles.
+    """
     labels = given["label"] or sample.positions_named(LABEL_NAME)[:1]
+    is_spelt_out = given["label"] and (given["dense"] or given["sparse"])
+    if given["ignore"] and not is_spelt_out:
+        with suppress(DataError):
+            layout = _by_shape(sample, labels, strangers=[])
+            if _is_plainly_labelled(sample, layout, given["ignore"]):
+                return layout
+    return _by_shape(sample, labels, strangers=given["ignore"])
+
+
+def _is_plainly_labelled(sample: Sample, layout: Layout, ignored: list[int]) -> bool:
+    if layout.label is None:
+        return False
+    label, *dense = layout.positions(layout.numbers)
+    has_numbers = all(sample.columns[position].number_share() >= 0.5 for position in dense)
+    return label not in ignored and sample.columns[label].is_binary() and has_numbers
+
+
+def _by_shape(sample: Sample, labels: list[int], strangers: list[int]) -> Layout:
+    """The features are the last columns, apart from a label."""
     with_role = {*labels, *sample.positions_named(ID_NAME)}
     left = [position for position in range(len(sample.names)) if position not in with_role]
     if len(left) > _FEATURES:
-        left = [position for position in left if position not in given["ignore"]]
+        left = [position for position in left if position not in strangers]
     if _has_trailing_delimiter([sample.columns[position] for position in left]):
         left.pop()
 
@@ -176,7 +200,7 @@ def recognise_by_shape(sample: Sample, given: Positions) -> Layout:
     columns = [sample.columns[position] for position in features]
     if not _begins_with_numbers(columns):
         raise DataError(f"there are as many fields as in a Criteo log, but not its 13 numbers first. {HOW_TO_NAME}")
-    if not labels and not given["ignore"] and _begins_with_label(columns):
+    if not labels and not strangers and _begins_with_label(columns):
         raise DataError(
             f"there are {width} fields, as in an unlabelled log, but the first looks like a label. {HOW_TO_NAME}"
         )
