@@ -95,6 +95,12 @@ def test_a_file_as_people_save_and_type_it_is_the_same(tmp_path, encoding):
     assert Config.read(tmp_path / "leader.yaml").model_dump() == Config.read(PARTIES / "leader.yaml").model_dump()
 
 
+def test_a_no_break_space_is_named(tmp_path):
+    (tmp_path / "leader.yaml").write_text(LEADER.replace("role: ", "role:\N{NO-BREAK SPACE}"), "utf-8")
+    with pytest.raises(ConfigError, match="no-break spaces"):
+        Config.read(tmp_path / "leader.yaml")
+
+
 def test_a_bare_label_dp_is_switched_on():
     assert Config.parse(example("leader") | {"privacy": {"label_dp": None}}).privacy.label_dp.eps == 1
     assert Config.parse(example("leader") | {"privacy": None}).privacy.label_dp is None

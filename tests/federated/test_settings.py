@@ -7,6 +7,7 @@ from federated.examples import SMALL, example, named, net, pair, parsed
 
 import ctrlab
 from ctrlab.federated import ConfigError, federate
+from ctrlab.federated.alignment import read_ids
 
 COMPRESSED = {"compress_type": "min_max", "bit_num": 4}
 
@@ -92,6 +93,13 @@ def test_counts_can_be_written_as_floats(store):
     assert typed == federate(parsed(example("alone", epochs=1, batch_size=1000)), store, **SMALL, seed=10)
     with pytest.raises(ConfigError, match="batch_size"):
         parsed(example("alone", batch_size="1e-3"))
+
+
+@pytest.mark.parametrize(("content", "cause"), [(b"\r\n", "is empty"), ("a\nb".encode("utf-16"), "is not UTF-8")])
+def test_a_list_of_ids_that_cannot_be_read_is_named(tmp_path, content, cause):
+    (tmp_path / "ids.txt").write_bytes(content)
+    with pytest.raises(ctrlab.DataError, match=rf"ids\.txt {cause}"):
+        read_ids(tmp_path / "ids.txt")
 
 
 @pytest.mark.parametrize("secret", ["text", b"x" * 33])

@@ -38,6 +38,8 @@ def read_ids(path: PathLike) -> list[str]:
         raise DataError(f"{path} is not UTF-8 text: save it so, with one id a line") from None
     except OSError as error:
         raise DataError(f"cannot read the ids in {path}: {error.strerror}") from None
+    if not text.strip():
+        raise DataError(f"{path} is empty: it needs an id for each row, one a line")
     return [line.strip() for line in text.strip().split("\n")]
 
 

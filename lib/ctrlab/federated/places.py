@@ -31,7 +31,10 @@ def read_yaml(path: PathLike) -> tuple[Any, dict[Key, int]]:
         content = yaml.safe_load(text)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{path}, line {line}: this is not valid YAML: {error.problem}") from None
+        cause = f"this is not valid YAML: {error.problem}"
+        if "\N{NO-BREAK SPACE}".encode() in text:
+            cause += ". The file has no-break spaces, as text from a web page does: replace them with plain ones"
+        raise ConfigError(f"{path}, line {line}: {cause}") from None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise ConfigError(f"{path} is not YAML in UTF-8: {str(error).splitlines()[0]}") from None
     return content, dict(_key_lines(root, (), str(path), set()))
