@@ -40,7 +40,7 @@ def expected(base, run):
     return predict(load(run, base), base).tolist()
 
 
-@pytest.fixture(params=["text", "own vocabulary"])
+@pytest.fixture(params=["text", "own vocabulary", "base's vocabulary"])
 def make_source(request, base, tmp_path):
     def make(dense, sparse):
         if request.param == "text":
@@ -170,9 +170,18 @@ def test_a_model_without_names_takes_them_from_its_store(base, old_run, expected
         load(old_run, text_log(tmp_path / "few.csv", TABLE, base, DENSE[:2]))
 
 
+def test_a_model_without_names_finds_its_store_beside_the_run(base, old_run, expected, tmp_path, tmp_path_factory):
+    later = prepare(tmp_path_factory.mktemp("elsewhere") / "later", TABLE, DENSE[::-1], vocab=base)
+    shutil.copytree(base.path, tmp_path / "moved")
+    (tmp_path / "website").mkdir()
+    (tmp_path / "website/manifest.json").write_text("{}")
+    with warnings.catch_warnings(action="error"):
+        assert predict(load(old_run, later), later).tolist() == expected
+
+
 def test_a_model_without_names_or_its_store_says_what_it_assumes(base, old_run, expected, tmp_path):
-    later = prepare(tmp_path / "later", TABLE, DENSE[::-1], vocab=base)
-    log = text_log(tmp_path / "log.csv", TABLE, later, sparse=SPARSE[::-1])
+    later = prepare(tmp_path / "later", TABLE, DENSE[::-1], SPARSE[::-1], vocab=base)
+    log = text_log(tmp_path / "log.csv", TABLE, later, sparse=["ad", "city", "shop"])
     with pytest.warns(ctrlab.DataWarning, match="taken to be price age rank, in this order"):
         assert predict(load(old_run, log), log).tolist() == expected
     with pytest.warns(ctrlab.DataWarning, match="taken to be rank age price.*repeat the `ctrlab train` command"):

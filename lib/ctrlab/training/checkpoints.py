@@ -85,7 +85,7 @@ def restore(path: Path, tensors: Mapping[str, Tensor], optional: Collection[str]
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     if not path.exists():
-        raise DataError(f"there is no {path}: give the folder of a run that has finished an epoch")
+        raise DataError(f"there is no {path}: restore it, or give the folder of a run that has finished an epoch")
     with path.open("rb") as file:
         try:
             with np.load(file) as arrays:

@@ -12,6 +12,7 @@ from typing import Any
 from ctrlab.errors import DataError, DataWarning, UsageError
 from ctrlab.logs.layout import few
 from ctrlab.store import Store
+from ctrlab.store.manifest import NAME as MANIFEST
 from ctrlab.store.vocab import as_vocab
 from ctrlab.training import checkpoints
 from ctrlab.training.runs import Run
@@ -38,7 +39,7 @@ def load(out: PathLike, source: Any) -> WideDeep:
 
 
 def _recover_schema(path: Path, facts: dict[str, Any], source: Any) -> Schema:
-    if store := _training_store(facts["data"], source):
+    if store := _training_store(facts["data"], path.parent, source.vocab.path):
         return Schema.of(store)
     if source.vocab.fingerprint != facts["vocabulary"]:
         raise UsageError(
@@ -63,10 +64,15 @@ def _recover_schema(path: Path, facts: dict[str, Any], source: Any) -> Schema:
     return Schema.from_vocab(list(source.dense_names), sparse, source.vocab)
 
 
-def _training_store(fingerprint: str, source: Any) -> Store | None:
-    """The store with this fingerprint, if the source's vocabulary is kept in it."""
-    with suppress(DataError):
-        store = Store(source.vocab.path)
-        if store.fingerprint == fingerprint:
-            return store
+def _training_store(fingerprint: str, run_folder: Path, vocab_folder: Path) -> Store | None:
+    """The store with this fingerprint, if it holds the source's vocabulary, or lies beside that store or the run."""
+    folders = [vocab_folder]
+    for parent in {vocab_folder.parent, run_folder.absolute().parent}:
+        with suppress(OSError):
+            folders += [manifest.parent for manifest in parent.glob(f"*/{MANIFEST}")]
+    for folder in folders:
+        with suppress(DataError, OSError):
+            store = Store(folder)
+            if store.fingerprint == fingerprint:
+                return store
     return None

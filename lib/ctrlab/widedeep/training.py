@@ -98,8 +98,7 @@ class _Training:
             while len(self._history) < min(self._settings.epochs, self._last_patient_epoch()):
                 self._epoch()
             if len(self._history) < self._settings.epochs:
-                waited = len(self._history) - self._best_epoch()
-                say(f"stopping early: no gain since epoch {self._best_epoch()} in {waited} more", self._quiet)
+                say(f"stopping early, as patience has run out: the best epoch was {self._best_epoch()}", self._quiet)
             return self._test_best_model()
 
     def _identify_run(self) -> runs.Run:
