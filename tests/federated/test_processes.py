@@ -157,7 +157,7 @@ def held(own_store):
     rows = {"leader": list(range(400)), "follower": random.Random(0).sample(range(100, 450), 350)}
     stores = {
         "leader": own_store("leader", rows["leader"]),
-        "follower": own_store("follower", rows["follower"], split=None),
+        "follower": own_store("follower", rows["follower"], split=None, split_by="time"),
     }
     return {role: (stores[role], [f"user {row}" for row in rows[role]]) for role in OTHER}
 
