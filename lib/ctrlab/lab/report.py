@@ -28,7 +28,6 @@ from ctrlab.util.files import PathLike, local_path, replacing, write_json
 VERSION = 1
 _PACKAGES = "ctrlab numba numpy torch pandas pyarrow polars h5py matplotlib papermill cupy-cuda12x cupy-cuda13x"
 _COPIED_FROM_MANIFEST = ("rows", "clicks", "labelled", "dense", "sparse", "fingerprint", "warnings")
-_FRONT_PAGE_MARK = b"<title>ctrlab report"
 
 Result = dict[str, Any]  # of one notebook: what its `Page` wrote, and how it was run
 
@@ -106,15 +105,23 @@ def _data_parameter(logs: Sequence[str]) -> str | list[str]:
 
 
 def _refuse_to_overwrite(out: Path, notebooks: list[Notebook]) -> None:
-    """Each file of a report has a mark by which it is told from a user's own file of that name."""
-    marks = {out / "notebooks" / notebook.path.name: b'"papermill"' for notebook in notebooks}
-    marks[out / "index.html"] = _FRONT_PAGE_MARK
-    if not (out / "index.html").exists():  # beside our front page it is ours, even if damaged
-        marks[out / "results.json"] = b'"measurements"'
-    originals = {notebook.path.resolve() for notebook in notebooks}
-    for file, mark in marks.items():
-        if file.exists() and (file.resolve() in originals or mark not in file.read_bytes()):
+    """A report's files are told from a user's own by their contents. Either of the two at the top marks a report."""
+    front_page = out / "index.html"
+    results = out / "results.json"
+    foreign = []
+    if not _contains(front_page, b"<title>ctrlab report") and not _contains(results, b'"measurements"'):
+        foreign += [front_page, results]
+    for notebook in notebooks:
+        executed = out / "notebooks" / notebook.path.name
+        if executed.resolve() == notebook.path.resolve() or not _contains(executed, b'"papermill"'):
+            foreign.append(executed)
+    for file in foreign:
+        if file.exists():
             raise UsageError(f"the report would overwrite {file}. Choose another folder for --out.")
+
+
+def _contains(file: Path, mark: bytes) -> bool:
+    return file.is_file() and mark in file.read_bytes()
 
 
 def _describe(store: Store, seconds: float) -> dict[str, Any]:
