@@ -57,7 +57,7 @@ def each(
     """Results in order. Closing the generator drops the tasks that have not begun."""
     if client is not None:
         return _on_cluster(task, items, client)
-    return prefetched(task, items, threads, ahead=len(items) if threads > 1 else 0)
+    return prefetched(task, items, threads, ahead=len(items) if threads > 1 else 0, large_results=False)
 
 
 def _on_cluster(

@@ -28,7 +28,7 @@ def thread_count(threads: int | None = None) -> int:
 
 
 def prefetched(
-    work: Callable[[_Job], _Result], jobs: Iterable[_Job], threads: int, ahead: int
+    work: Callable[[_Job], _Result], jobs: Iterable[_Job], threads: int, ahead: int, large_results: bool = True
 ) -> Generator[_Result, None, None]:
     """`map(work, jobs)`, with up to `ahead` jobs done on threads before they are asked for. 0 uses no thread.
 
@@ -39,9 +39,10 @@ def prefetched(
     if not ahead:
         yield from map(work, jobs)
         return
-    # Once glibc has freed a block this large, it reuses results' memory instead of returning it to the system, which
-    # would cost a page fault for every 4 KiB of every result. The block is never touched.
-    np.empty(31 * 2**20, np.uint8)
+    if large_results:
+        # Once glibc has freed a block this large, it reuses results' memory instead of returning it to the system,
+        # which would cost a page fault for every 4 KiB of every result. The price is a higher peak of memory.
+        np.empty(31 * 2**20, np.uint8)  # never touched
     pool = _Pool(work, threads)
     try:
         for job in jobs:
