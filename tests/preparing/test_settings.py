@@ -56,10 +56,11 @@ def test_limits_that_an_existing_vocabulary_outweighs(tmp_path, log):
         assert len(ctrlab.TextLog(log, base, CRITEO, ignore="C1").sparse_names) == 26
 
 
-def test_parquet_is_never_padded(tmp_path):
+@pytest.mark.parametrize("idle", [{"on_bad_row": "pad"}, {"delimiter": ","}, {"header": False}], ids=str)
+def test_options_for_text_have_no_effect_on_parquet(tmp_path, idle):
     pd.DataFrame(ROWS, columns=HEADER).to_parquet(tmp_path / "log.parquet")
-    with pytest.warns(ctrlab.DataWarning, match="pad has no effect on Parquet"):
-        prepare(tmp_path / "log.parquet", on_bad_row="pad")
+    with pytest.warns(ctrlab.DataWarning, match="has no effect on Parquet"):
+        prepare(tmp_path / "log.parquet", **idle)
 
 
 @pytest.mark.parametrize("counts", [{"min_count": 2, "max_size": 1000}, {"buckets": 1000}])

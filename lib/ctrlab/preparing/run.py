@@ -117,10 +117,14 @@ def _warn(messages: Iterable[str]) -> None:
 def _reading_options_without_effect(
     options: dict[str, Any], layout: Layout | None, settings: Settings, sources: list[Source]
 ) -> list[str]:
+    given = [name for name, value in options.items() if value is not None]
+    all_parquet = not any(source.layout.delimiter for source in sources)
     found = []
     if layout is not None:
-        found += [f"{name} has no effect, since layout is given" for name in options if options[name] is not None]
-    if settings.on_bad_row == "pad" and not any(source.layout.delimiter for source in sources):
+        found = [f"{name} has no effect, since layout is given" for name in given]
+    elif all_parquet:
+        found = [f"{name} has no effect on Parquet" for name in given if name in ("delimiter", "header")]
+    if all_parquet and settings.on_bad_row == "pad":
         found.append("on_bad_row pad has no effect on Parquet, whose rows are never short")
     return found
 

@@ -91,7 +91,7 @@ def _require_columns_of(base: Vocab, source: Source) -> None:
     if difference := _difference("sparse", source.layout.sparse, list(base)):
         raise UsageError(
             f"the vocabulary in {base.path} has the columns {few(list(base), 8)}, but {source.path} {difference}. "
-            "Name the vocabulary's columns with --sparse, or make a vocabulary without those that the log lacks."
+            "Choose the vocabulary's columns with --sparse. The log must have them all, under the same names."
         )
 
 
