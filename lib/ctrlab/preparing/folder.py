@@ -17,7 +17,7 @@ from pathlib import Path
 from ctrlab.errors import DataError, Error, UsageError
 from ctrlab.preparing.tasks import each
 from ctrlab.store import manifest
-from ctrlab.store.checksums import file_crc
+from ctrlab.store.checksums import folder_crcs
 from ctrlab.util.files import force_to_disk, locked, remove_drafts
 
 WORK = ".ctrlab-work"
@@ -80,12 +80,9 @@ def workspace(out: Path, keep: set[Path]) -> Iterator[Path]:
 
 
 def commit(out: Path, draft: Path, contents: manifest.Manifest, known_crcs: dict[Path, int], sync: bool) -> None:
-    """Make the folder `draft` the store. Those of its files that `known_crcs` lacks are read for theirs."""
+    """Make the folder `draft` the store."""
     sizes = manifest.file_sizes(draft)
-    crcs = {}
-    for name in sizes:
-        file = draft / name
-        crcs[name] = known_crcs[file] if file in known_crcs else file_crc(file)
+    crcs = folder_crcs(draft, known_crcs)
     data = out / f"store-{contents['recipe']}"
     if data.exists():  # a store is being rebuilt as it was, and may have readers
         data = out / f"store-{uuid.uuid4().hex[:16]}"

@@ -23,7 +23,7 @@ from ctrlab.logs.tokens import Bytes, Ids, TokenTable, at_least
 from ctrlab.preparing import planes
 from ctrlab.preparing.parts import Part, Summary, write_at
 from ctrlab.preparing.tasks import each, on_threads
-from ctrlab.store.checksums import Piece, crc32, file_crc, joined
+from ctrlab.store.checksums import Piece, crc32, file_crc, folder_crcs, joined
 from ctrlab.store.token_files import column_file, write_tokens
 from ctrlab.util.files import digest, write_json
 
@@ -70,10 +70,8 @@ def _is_saved_whole(folder: Path) -> bool:
 
 
 def _digest(folder: Path, summary: dict[str, Any], known_crcs: dict[Path, int]) -> str:
-    crcs = {}
-    for file in folder.rglob("*"):
-        if file.is_file() and file.name != "part.json":
-            crcs[file.name] = known_crcs[file] if file in known_crcs else file_crc(file)
+    crcs = folder_crcs(folder, known_crcs)
+    crcs.pop("part.json", None)  # it holds this digest
     return digest(summary, crcs)
 
 

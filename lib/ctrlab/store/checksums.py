@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from zlib_ng.zlib_ng import crc32, crc32_combine
 
-__all__ = ["Piece", "crc32", "file_crc", "joined"]
+__all__ = ["Piece", "crc32", "file_crc", "folder_crcs", "joined"]
 
 _READ_BYTES = 1 << 18  # stays in the second-level cache between the read and the CRC
 
@@ -44,3 +44,12 @@ def file_crc(path: Path, start: int = 0, size: int | None = None) -> int:
             crc = crc32(buffer[:length], crc)
             left -= length
     return crc
+
+
+def folder_crcs(folder: Path, known: dict[Path, int]) -> dict[str, int]:
+    """Of each file, by its path within the folder. Only those that `known` lacks are read."""
+    crcs = {}
+    for file in sorted(folder.rglob("*")):
+        if file.is_file():
+            crcs[file.relative_to(folder).as_posix()] = known[file] if file in known else file_crc(file)
+    return crcs
