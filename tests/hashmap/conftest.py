@@ -5,9 +5,10 @@ import importlib.util
 import os
 import shutil
 import sys
+from contextlib import nullcontext
 
 import pytest
-from hashmap import cupy_on_host
+from hashmap import cupy_on_host, torch_on_host
 
 import ctrlab.hashmap
 from ctrlab.hashmap import cpu
@@ -36,7 +37,14 @@ def host(monkeypatch):
     if sys.platform != "linux" or not shutil.which("g++"):
         pytest.skip("running the kernels on host threads needs Linux and g++")
     cupy_on_host.log.clear()
-    return use_cupy(cupy_on_host, monkeypatch)
+    yield use_cupy(cupy_on_host, monkeypatch)
+    cupy_on_host.cuda.runtime.deviceSynchronize()  # a launch that nothing waited for can still fail its checks
+
+
+@pytest.fixture
+def host_torch(host, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", torch_on_host)
+    return torch_on_host
 
 
 @pytest.fixture
@@ -45,7 +53,7 @@ def gpu(monkeypatch):
     if not (cupy and cupy.cuda.is_available()):
         (pytest.fail if os.environ.get("CTRLAB_REQUIRE_GPU") else pytest.skip)("needs an NVIDIA GPU and CuPy")
     # Without CuPy's pool, compute-sanitizer sees where each array ends.
-    with cupy.cuda.using_allocator(None if os.environ.get("CTRLAB_NO_POOL") else cupy.cuda.get_allocator()):
+    with cupy.cuda.using_allocator(None) if os.environ.get("CTRLAB_NO_POOL") else nullcontext():
         yield use_cupy(cupy, monkeypatch)
 
 

@@ -56,8 +56,9 @@ static bool stuck;
     if (!_setjmp(worker->threads[threadIdx.x].place)) _longjmp(worker->scheduler, 1);
 }
 
+// Waits for `size` threads, and returns the sum of their votes.
 static unsigned meet(Meeting& meeting, unsigned size, unsigned votes) {
-    meeting.votes |= votes;
+    meeting.votes += votes;
     if (++meeting.arrived == size) {
         meeting = {0, meeting.round + 1, 0, meeting.votes};
     } else {
@@ -107,7 +108,10 @@ static bool run_block(unsigned random) {
 
 static void* run_blocks(void* own) {
     worker = static_cast<Worker*>(own);
-    for (Coroutine& thread : worker->threads) thread.started = false, thread.waits_at = nullptr;
+    for (Coroutine& thread : worker->threads) {
+        thread.started = false;
+        thread.waits_at = nullptr;
+    }
     for (Meeting& warp : worker->warps) warp = worker->block = {};
     while (!stuck && (blockIdx.x = __sync_fetch_and_add(&next_block, 1)) < blocks) {
         if (!run_block(seed + blockIdx.x)) stuck = true;
@@ -131,7 +135,12 @@ template <auto FUNCTION>
 const char* launch(unsigned grid, unsigned block, const unsigned long long* given, unsigned count) {
     if (count != arity(FUNCTION)) return "wrong number of arguments";
     kernel = [] { call(FUNCTION, std::make_index_sequence<arity(FUNCTION)>()); };
-    arguments = given, blocks = grid, blockDim.x = block, next_block = 0, stuck = false, seed += grid;
+    arguments = given;
+    blocks = grid;
+    blockDim.x = block;
+    next_block = 0;
+    stuck = false;
+    seed += grid;
     pthread_t threads[HOST_THREADS];
     for (int i = 0; i < HOST_THREADS; ++i) pthread_create(threads + i, nullptr, run_blocks, workers + i);
     for (pthread_t thread : threads) pthread_join(thread, nullptr);
@@ -146,6 +155,7 @@ const char* launch(unsigned grid, unsigned block, const unsigned long long* give
     }
 
 inline void __syncthreads() { host::meet(host::worker->block, blockDim.x, 0); }
+inline int __syncthreads_count(bool vote) { return host::meet(host::worker->block, blockDim.x, vote); }
 inline unsigned __ballot_sync(unsigned mask, bool vote) {
     host::Meeting& warp = host::worker->warps[threadIdx.x / 32];
     return host::meet(warp, __builtin_popcount(mask), unsigned(vote) << threadIdx.x % 32);

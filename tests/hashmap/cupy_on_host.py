@@ -1,104 +1,171 @@
 """Stands in for the part of CuPy that the hash maps use, and runs their kernels through cuda_on_host.h.
 
-It is strict where a GPU is: device and host arrays do not mix, new memory holds rubbish, a launch needs a block, and
-an array that a kernel is given must be contiguous and must not be written past.
+It is strict where a GPU is. Device and host arrays do not mix, new memory holds rubbish, and an array that a kernel is
+given must be contiguous, on the current card, and not written past.
+
+It is as late as a GPU may be. Launches, fills and copies only join their stream's queue, which runs when something
+waits for that stream or computes on it. Freed memory turns to rubbish as soon as the stream that allocated it gets
+there. So a missing wait gives wrong numbers.
 """
 
 import ctypes
 import functools
+import itertools
 import re
 import subprocess
 import tempfile
 import threading
-from contextlib import AbstractContextManager
+import weakref
+from collections import deque
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
+from typing import ClassVar
 
 import numpy as np
 
-_MARGIN, _RUBBISH = 512, 0xA5
-_one_launch_at_a_time = threading.Lock()
-log = []  # the names of the kernels launched, and each wait of one stream for another
+__version__ = "stand-in"
+IS_STAND_IN = True
+CARDS = 2
+_MARGIN = 512
+_RUBBISH = 0xA5
+_running = threading.RLock()  # one queue runs at a time
+log = []  # the names of the kernels launched
 
 
-def _plain(value):
-    if isinstance(value, np.ndarray | list):
-        raise TypeError("a host array where a device array belongs")
-    return value.host if isinstance(value, ndarray) else value
+# Streams and cards.
 
 
-def _wrapped(result):
-    return tuple(map(_wrapped, result)) if isinstance(result, tuple) else ndarray(np.asarray(result))
+class Stream:
+    _numbers = itertools.count(3)
+    all: ClassVar = weakref.WeakValueDictionary()
+
+    def __init__(self, non_blocking=True):
+        self.ptr = next(self._numbers)
+        self.queue = deque()
+        Stream.all[self.ptr] = self
+
+    @classmethod
+    def from_external(cls, foreign):
+        version, ptr = foreign.__cuda_stream__()
+        assert version == 0
+        return cls.all[ptr]
+
+    def use(self):
+        _current.streams[_current.card] = self
+
+    def __enter__(self):
+        self._outer = get_current_stream()
+        self.use()
+        return self
+
+    def __exit__(self, *_):
+        self._outer.use()
+
+    def synchronize(self, until=lambda: False):
+        with _running:
+            while self.queue and not until():
+                self.queue.popleft()()
+
+    def record(self):
+        reached = threading.Event()
+        self.queue.append(reached.set)
+        return functools.partial(self.synchronize, until=reached.is_set)
+
+    def wait_event(self, event):
+        self.queue.append(event)
 
 
-def _on_device(function):
-    def call(*args, **kwargs):
-        return _wrapped(function(*map(_plain, args), **{name: _plain(value) for name, value in kwargs.items()}))
-
-    return call
+_default_streams = [Stream() for _ in range(CARDS)]
 
 
-class _Card(AbstractContextManager):
+class _Current(threading.local):
+    def __init__(self):
+        self.card = 0
+        self.outer_cards = []
+        self.streams = list(_default_streams)
+
+
+_current = _Current()
+
+
+def get_current_stream():
+    return _current.streams[_current.card]
+
+
+def _synchronize_all():
+    for stream in list(Stream.all.values()):
+        stream.synchronize()
+
+
+class Device:
     compute_capability = "90"
 
     def __init__(self, number=None):
-        self.id = number or 0
+        self.id = _current.card if number is None else number
+
+    def __enter__(self):
+        _current.outer_cards.append(_current.card)
+        _current.card = self.id
 
     def __exit__(self, *_):
-        pass
+        _current.card = _current.outer_cards.pop()
 
 
-class ndarray:
-    device = _Card()
-    __cuda_array_interface__ = None
-
-    def __init__(self, host):
-        self.host = host
-
-    def __getattr__(self, name):
-        if name in ("dtype", "shape", "size", "itemsize", "item", "fill", "__dlpack__", "__dlpack_device__"):
-            return getattr(self.host, name)
-        if name in ("astype", "reshape", "view", "min", "max", "all"):
-            return _on_device(getattr(self.host, name))
-        raise AttributeError(name)
-
-    @property
-    def data(self):
-        return SimpleNamespace(ptr=self.host.ctypes.data)
-
-    def get(self):
-        return self.host.copy()
-
-    def __array__(self, *_, **__):
-        raise TypeError("implicit conversion to a NumPy array is not allowed")
-
-    def __len__(self):
-        return len(self.host)
-
-    def __int__(self):
-        return int(self.host)
-
-    def __setitem__(self, where, value):
-        self.host[_plain(where)] = _plain(value)
-
-    def __bool__(self):
-        return bool(self.host)
-
-    def __array_function__(self, function, _, args, kwargs):
-        return _on_device(function)(*args, **kwargs) if function is np.empty_like else NotImplemented
+# Memory.
 
 
-for _name in ("getitem", "invert", "eq", "ne", "lt", "mul", "mod", "rsub"):
-    setattr(ndarray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
+class _Pool:
+    """Counts bytes as CuPy's pool would: what is freed stays idle until it is reused or given back."""
+
+    def __init__(self):
+        self.idle = 0
+        self.trips_to_the_driver = 0
+
+    def take(self, size):
+        """Every allocation comes here, so a test can make any of them fail."""
+        self.idle = max(0, self.idle - size)
+
+    def free_bytes(self):
+        return self.idle
+
+    def free_all_blocks(self):
+        _synchronize_all()
+        self.trips_to_the_driver += 1
+        self.idle = 0
 
 
-def empty(shape, dtype):
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.full(size + 3 * _MARGIN, _RUBBISH, np.uint8)
-    start = _MARGIN + -raw.ctypes.data % _MARGIN
-    array = ndarray(raw[start : start + size].view(dtype).reshape(shape))
-    array.margins = (raw[:start], raw[start + size :])
-    return array
+_pool = _Pool()
+
+
+def get_default_memory_pool():
+    return _pool
+
+
+class Memory:
+    """What arrays share. A queued launch holds only the bytes, as a real one holds only addresses."""
+
+    def __init__(self, size, pool):
+        pool.take(size)
+        raw = np.full(size + 3 * _MARGIN, _RUBBISH, np.uint8)
+        start = _MARGIN + -raw.ctypes.data % _MARGIN
+        self.bytes = raw[start : start + size]
+        self.margins = (raw[:start], raw[start + size :])
+        self.device = Device()
+        weakref.finalize(self, _free, self.bytes, pool, get_current_stream()).atexit = False
+
+
+def _free(memory, pool, stream):
+    pool.idle += len(memory)
+    if stream.queue:
+        stream.queue.append(functools.partial(memory.fill, _RUBBISH))
+    else:
+        memory.fill(_RUBBISH)
+
+
+def empty(shape, dtype, pool=_pool):
+    memory = Memory(int(np.prod(shape)) * np.dtype(dtype).itemsize, pool)
+    return ndarray(memory.bytes.view(dtype).reshape(shape), memory)
 
 
 def full(shape, value, dtype):
@@ -111,23 +178,143 @@ def zeros(shape, dtype):
     return full(shape, 0, dtype)
 
 
+def _copy_of(host):
+    array = empty(host.shape, host.dtype)
+    array.host[...] = host
+    return array
+
+
 def asarray(array):
-    return array if isinstance(array, ndarray) else ndarray(np.array(array))
+    if not isinstance(array, ndarray):
+        return _copy_of(np.asarray(array))
+    if array.device.id == _current.card:
+        return array
+    copy = empty(array.shape, array.dtype)
+    get_current_stream().queue.append(functools.partial(np.copyto, copy.host, array.host))
+    return copy
 
 
-for _name in ("arange", "argsort", "count_nonzero", "cumsum", "flatnonzero", "searchsorted", "sort", "unique", "where"):
-    globals()[_name] = _on_device(getattr(np, _name))
+def from_dlpack(capsule):
+    return capsule.array
 
 
-def get_default_memory_pool():
-    return SimpleNamespace(free_all_blocks=lambda: None)
+def copyto(target, source):
+    target[...] = source
+
+
+# Arrays.
+
+
+def _plain(value):
+    if isinstance(value, np.ndarray | list):
+        raise TypeError("a host array where a device array belongs")
+    if not isinstance(value, ndarray):
+        return value
+    assert value.device.id == _current.card, "an array of another card"
+    return value.host
+
+
+def _computed(function):
+    """A NumPy function, run on the current stream."""
+
+    def call(*args, **kwargs):
+        get_current_stream().synchronize()
+        result = function(*map(_plain, args), **{name: _plain(value) for name, value in kwargs.items()})
+        if "out" in kwargs:
+            return kwargs["out"]
+        if isinstance(result, tuple):
+            return tuple(_copy_of(part) for part in result)
+        return _copy_of(np.asarray(result))
+
+    return call
+
+
+class ndarray:
+    __cuda_array_interface__ = None
+
+    def __init__(self, host, memory):
+        self.host = host
+        self.memory = memory
+
+    def __getattr__(self, name):
+        if name in ("dtype", "shape", "size", "itemsize", "nbytes", "flags"):
+            return getattr(self.host, name)
+        raise AttributeError(name)
+
+    @property
+    def device(self):
+        return self.memory.device
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self.host.ctypes.data)
+
+    def get(self):
+        _current.streams[self.device.id].synchronize()
+        return self.host.copy()
+
+    def item(self):
+        return self.get().item()
+
+    def view(self, dtype):
+        return ndarray(self.host.view(dtype), self.memory)
+
+    def reshape(self, *shape):
+        whole = self.astype(self.dtype, order="C", copy=False)
+        return ndarray(whole.host.reshape(*shape), whole.memory)
+
+    def astype(self, dtype, order="K", copy=True):
+        if not copy and self.dtype == dtype and self.flags.c_contiguous:
+            return self
+        return _computed(np.ndarray.astype)(self, dtype)
+
+    def fill(self, value):
+        get_current_stream().queue.append(functools.partial(_plain(self).fill, value))
+
+    def __getitem__(self, where):
+        if isinstance(where, slice):
+            return ndarray(self.host[where], self.memory)
+        return _computed(np.ndarray.__getitem__)(self, where)
+
+    def __setitem__(self, where, value):
+        get_current_stream().queue.append(functools.partial(_plain(self).__setitem__, _plain(where), _plain(value)))
+
+    def __len__(self):
+        return len(self.host)
+
+    def __int__(self):
+        return int(self.get())
+
+    def __bool__(self):
+        return bool(self.get())
+
+    def __array__(self, *_, **__):
+        raise TypeError("implicit conversion to a NumPy array is not allowed")
+
+    def __array_function__(self, function, _, args, kwargs):
+        return empty(self.shape, self.dtype) if function is np.empty_like else NotImplemented
+
+
+for _name in ("min", "max", "all", "any", "__invert__", "__eq__", "__ne__", "__lt__", "__mul__", "__mod__", "__rsub__"):
+    setattr(ndarray, _name, _computed(getattr(np.ndarray, _name)))
+for _name in ("arange", "argsort", "count_nonzero", "flatnonzero", "logical_not", "searchsorted", "sort", "tile"):
+    globals()[_name] = _computed(getattr(np, _name))
+unique = _computed(np.unique)
+where = _computed(np.where)
+
+
+def cumsum(array, dtype, out):
+    empty(array.size, dtype)  # CuPy's takes a workspace, and so can fail
+    return _computed(np.cumsum)(array, dtype=dtype, out=out)
+
+
+# Kernels.
 
 
 @functools.cache
 def _compiled(code, options):
-    launchers = "".join(
-        f"LAUNCHER({name})\n" for name in re.findall(r"__global__ void (?:__\S+\(.*?\) )?(\w+)\(", code)
-    )
+    names = re.findall(r"__global__ void (?:__\S+\(.*?\) )?(\w+)\(", code)
+    launchers = "".join(f"LAUNCHER({name})\n" for name in names)
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "kernels.so")
         command = ["g++", *options, "-O1", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-shared", "-fPIC", "-pthread"]
@@ -138,7 +325,7 @@ def _compiled(code, options):
 
 def _word(argument):
     if isinstance(argument, ndarray):
-        assert argument.host.flags.c_contiguous
+        assert _plain(argument).flags.c_contiguous
         return argument.data.ptr
     assert argument is None or (type(argument) is int and -(2**63) <= argument < 2**63), repr(argument)
     return argument or 0
@@ -148,43 +335,32 @@ def RawKernel(code, name, options):
     launcher = getattr(_compiled(code, options), f"launch_{name}")
     launcher.restype = ctypes.c_char_p
 
+    def run(grid, block, words, margins):
+        problem = launcher(grid, block, words, len(words))
+        assert problem is None, f"{name}: {problem}"
+        assert all((margin == _RUBBISH).all() for margin in margins), f"{name} overran"
+
     def launch(grid, block, arguments):
         assert 0 < grid[0] < 2**31 and block[0] in (32, 64, 128, 256, 512, 1024)
         words = (ctypes.c_int64 * len(arguments))(*map(_word, arguments))
-        with _one_launch_at_a_time:
-            problem = launcher(grid[0], block[0], words, len(words))
-        assert problem is None, f"{name}: {problem}"
-        for argument in arguments:
-            assert all((margin == _RUBBISH).all() for margin in getattr(argument, "margins", ())), f"{name} overran"
+        margins = [margin for array in arguments if isinstance(array, ndarray) for margin in array.memory.margins]
+        get_current_stream().queue.append(functools.partial(run, grid[0], block[0], words, margins))
         log.append(name)
 
     return launch
 
 
-class _Stream(AbstractContextManager):
-    def __init__(self):
-        self.ptr = id(self)
-
-    def __enter__(self):
-        _streams.append(self)
-        return self
-
-    def __exit__(self, *_):
-        _streams.pop()
-
-    def record(self):
-        return SimpleNamespace(stream=self)
-
-    def wait_event(self, event):
-        log.append((self, "waits for", event.stream))
-
-
-_streams = [_Stream()]
 cuda = SimpleNamespace(
-    Device=_Card,
-    Stream=_Stream,
-    get_current_stream=lambda: _streams[-1],
+    Device=Device,
+    Stream=Stream,
+    get_current_stream=get_current_stream,
+    is_available=lambda: True,
+    using_allocator=nullcontext,
     runtime=SimpleNamespace(
-        getDeviceCount=lambda: 1, deviceSynchronize=lambda: None, memGetInfo=lambda: (2**30, 2**30)
+        getDeviceCount=lambda: CARDS,
+        getDeviceProperties=lambda _: {"name": b"a stand-in on host threads"},
+        driverGetVersion=lambda: 0,
+        deviceSynchronize=_synchronize_all,
+        memGetInfo=lambda: (2**30, 2**30),
     ),
 )

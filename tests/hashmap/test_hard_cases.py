@@ -10,6 +10,7 @@ from hashmap.twins import contents, distinct_keys, keys_of_first_page
 
 from ctrlab import Error
 from ctrlab.hashmap import DynamicMap, FullError, OutOfMemoryError, StaticMap
+from ctrlab.hashmap.arrays import on_host
 
 
 def pairs(keys, values):
@@ -18,8 +19,8 @@ def pairs(keys, values):
 
 def longest_run_of_full_buckets(table):
     """A search for an absent key goes on for as long as it meets buckets without an empty slot."""
-    words = table._table._table[0]
-    words, empty = (words, 0) if table.device == "cpu" else (words.get(), -1)
+    words = on_host(table._table.words)
+    empty = 0 if table.device == "cpu" else -1
     full = words.reshape(-1, 2 * table._layout.bucket_slots)[:, -2] != empty
     return np.diff(np.flatnonzero(np.concatenate([[True], ~full]))).max() - 1
 
@@ -95,6 +96,18 @@ def test_erasing_and_inserting_the_same_keys_leaves_no_trail(device, repeats):
         assert set(contents(table).values()) == {turn}
         assert table.erase(keys) == 12
     assert longest_run_of_full_buckets(table) == 0
+
+
+def test_reserved_keys_can_be_erased_between_any_number_of_rebuilds(device):
+    table = DynamicMap(4, device=device)
+    reserved = np.array([0, 1, -1, -2])
+    for turn in range(10):
+        assert table.insert(reserved, reserved + turn) == 4
+        assert (table.find(reserved) == reserved + turn).all()
+        assert table.erase(reserved) == 4
+        others = np.arange(2, 2 + table.capacity)
+        table.insert(others, others)  # so the map grows
+    assert contents(table) == pairs(others, others)
 
 
 @pytest.mark.parametrize("batch", [400, 4000])

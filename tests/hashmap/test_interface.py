@@ -1,5 +1,7 @@
 """What callers pass and get back, their mistakes, and saved maps."""
 
+import copy
+import pickle
 import sys
 
 import numpy as np
@@ -155,3 +157,47 @@ def test_files_that_are_not_this_map(tmp_path):
             StaticMap.load(tmp_path / name)
     with pytest.raises(DataError, match="cannot write"):
         StaticMap(8).save(tmp_path / "no folder" / "map")
+
+
+def test_paths_are_taken_as_users_type_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    StaticMap(1e3).save("~/map.npz")
+    assert StaticMap.load("~/map.npz").capacity == 1000
+    with pytest.raises(UsageError, match="local files only"):
+        StaticMap(8).save("s3://bucket/map.npz")
+    with pytest.raises(DataError, match="it is a folder"):
+        StaticMap(8).save(".")
+    assert [file.name for file in tmp_path.iterdir()] == ["map.npz"]
+
+
+def pickled(table):
+    return pickle.loads(pickle.dumps(table))
+
+
+@pytest.mark.parametrize("duplicate", [pickled, copy.copy, copy.deepcopy])
+def test_a_duplicate_is_equal_and_separate(device, duplicate):
+    ids = DynamicMap(2, max_load=0.5, device=device, threads=1)
+    ids.index([8, 3, -1])
+    ids.column = "C1"
+    twin = duplicate(ids)
+    assert (repr(twin), twin.max_load, twin._threads, twin.column) == (repr(ids), 0.5, 1, "C1")
+    assert twin.index([3, 4]).tolist() == [1, 3]
+    assert contents(ids) == {8: 0, 3: 1, -1: 2}
+
+    rows = StaticMap(5, np.int32, np.float32, value_dim=2, device=device)
+    rows.insert([7], [[1, 2]])
+    twin = duplicate(rows)
+    rows.assign([7], [[3, 4]])
+    assert (repr(twin), contents(twin)) == (repr(rows), {7: [1, 2]})
+
+
+def test_a_pickle_from_a_card_says_how_to_move_the_map(host, monkeypatch, tmp_path):
+    table = StaticMap(5, device="cuda")
+    table.insert([1], [2])
+    data = pickle.dumps(table)
+    monkeypatch.setattr(host, "CARDS", 0)
+    with pytest.raises(UsageError, match=r"pickled on cuda:0.*`save` and then `load`"):
+        pickle.loads(data)
+    table.save(tmp_path / "map")
+    assert contents(StaticMap.load(tmp_path / "map")) == {1: 2}

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ctrlab.hashmap.arrays import on_host
+from ctrlab.util.splitmix import MIX_A, MIX_B
 
 
 def contents(table):
@@ -14,7 +15,8 @@ def contents(table):
 
 def distinct_keys(count, dtype=np.int64, seed=0):
     """Random keys, among them the marks of both devices and the extremes."""
-    limits, random = np.iinfo(dtype), np.random.default_rng(seed)
+    limits = np.iinfo(dtype)
+    random = np.random.default_rng(seed)
     keys = np.concatenate([[0, -1, 1, -2, limits.min, limits.max], random.integers(limits.min, limits.max, 2 * count)])
     return keys[np.sort(np.unique(keys, return_index=True)[1])][:count].astype(dtype)
 
@@ -24,6 +26,6 @@ def keys_of_first_page(table, count):
     pages = table._table.pages
     keys = np.arange(2, 2 * count * pages)
     mixed = keys.view(np.uint64) ^ np.uint64(table._layout.salt)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+    for shift, factor in ((30, MIX_A % 2**64), (27, MIX_B % 2**64), (31, 1)):
         mixed = (mixed ^ (mixed >> shift)) * np.uint64(factor)
     return keys[(mixed >> 32) * pages >> 32 == 0][:count]

@@ -23,7 +23,7 @@ __device__ inline void deal(
     __shared__ unsigned short sorted_bin[TILE];
     __shared__ u32 in_tile[BULK_THREADS], in_bin[BULK_THREADS], total;
     Pair pairs[PER_THREAD];
-    u32 bin[PER_THREAD], rank[PER_THREAD];
+    u32 ticket[PER_THREAD];  // a pair's bin above its rank in the bin's run: apart, they would spill from the registers
     in_tile[threadIdx.x] = 0;
     if (threadIdx.x == 0) total = 0;
 #pragma unroll
@@ -34,8 +34,8 @@ __device__ inline void deal(
 #pragma unroll
     for (int j = 0; j < PER_THREAD; ++j) {
         if (j * BULK_THREADS + threadIdx.x < count) {
-            bin[j] = (page_of(table.hash(pairs[j].key), table.pages) >> shift) - first_bin;
-            rank[j] = atomicAdd(&in_tile[bin[j]], 1u);  // places within the bin's run
+            const u32 bin = (page_of(table.hash(pairs[j].key), table.pages) >> shift) - first_bin;
+            ticket[j] = atomicAdd(&in_tile[bin], 1u) + bin * TILE;  // places within the bin's run
         }
     }
     __syncthreads();
@@ -48,15 +48,18 @@ __device__ inline void deal(
 #pragma unroll
     for (int j = 0; j < PER_THREAD; ++j) {
         if (j * BULK_THREADS + threadIdx.x < count) {
-            sorted[in_tile[bin[j]] + rank[j]] = pairs[j];
-            sorted_bin[in_tile[bin[j]] + rank[j]] = bin[j];
+            const u32 bin = ticket[j] / TILE;
+            const u32 place = in_tile[bin] + ticket[j] % TILE;
+            sorted[place] = pairs[j];
+            sorted_bin[place] = bin;
         }
     }
     __syncthreads();
     int added = 0;
     for (u32 i = threadIdx.x; i < count; i += BULK_THREADS) {
         const Pair pair = sorted[i];
-        const u32 own = sorted_bin[i], place = in_bin[own] + (i - in_tile[own]);
+        const u32 own = sorted_bin[i];
+        const u32 place = in_bin[own] + (i - in_tile[own]);
         if (place < bins.room) bins.pairs[(first_bin + own) * bins.room + place] = pair;
         // A key that equals a mark belongs in no page. Its copy in the bin reads as an unused slot.
         if (place >= bins.room || is_mark(pair.key)) added += claim(table, pair, overwrite).added;
@@ -65,7 +68,7 @@ __device__ inline void deal(
     tally(held, added);
 }
 
-extern "C" __global__ void __launch_bounds__(BULK_THREADS, 3) deal_to_groups(
+extern "C" __global__ void __launch_bounds__(BULK_THREADS, BULK_BLOCKS) deal_to_groups(
     Pair* slots, u64 pages, u64 salt, const Key* keys, const Value* values, u64 count, u64 group_bits, Pair* groups,
     u32* group_counts, u64 group_room, u64 overwrite, u32* touched, u64* held) {
     const u64 start = u64(blockIdx.x) * TILE;
@@ -75,10 +78,12 @@ extern "C" __global__ void __launch_bounds__(BULK_THREADS, 3) deal_to_groups(
 }
 
 // `group_room` is a whole number of tiles, and each tile has a block.
-extern "C" __global__ void __launch_bounds__(BULK_THREADS, 3) deal_to_pages(
+extern "C" __global__ void __launch_bounds__(BULK_THREADS, BULK_BLOCKS) deal_to_pages(
     Pair* slots, u64 pages, u64 salt, const Pair* groups, const u32* group_counts, u64 group_room, u64 group_bits,
     Pair* bins, u32* bin_counts, u64 bin_room, u64 overwrite, u32* touched, u64* held) {
-    const u32 tiles = group_room / TILE, group = blockIdx.x / tiles, start = blockIdx.x % tiles * TILE;
+    const u32 tiles = group_room / TILE;
+    const u32 group = blockIdx.x / tiles;
+    const u32 start = blockIdx.x % tiles * TILE;
     if (start >= group_counts[group]) return;
     const auto read = [=](u32 i) { return groups[u64(blockIdx.x) * TILE + i]; };
     const u32 here = min(group_counts[group] - start, u32(TILE));
@@ -90,15 +95,48 @@ __device__ inline u32 pairs_in(const u32* bin_counts, u32 bin, u64 bin_room) {
     return bin_counts ? min(bin_counts[bin], u32(bin_room)) : u32(bin_room);
 }
 
+// `claim_clean` in a page in shared memory, where instructions are the cost. So places are counted in bytes from the
+// page's start, and one number is both where to read and what to remember.
+__device__ inline Claim claim_in_clean_page(Pair* page, const Probe& probe, Word value, bool overwrite) {
+    constexpr u32 BUCKET_BYTES = 4 * sizeof(Quarter), PAGE_BYTES = PAGE_BUCKETS * BUCKET_BYTES;
+    char* bytes = reinterpret_cast<char*>(page);
+    // Neighbours start at different quarters, which lie in different banks.
+    u32 start = probe.bucket * BUCKET_BYTES + threadIdx.x % 4 * u32(sizeof(Quarter));
+#pragma unroll 1
+    for (int probes = 0; probes < LOCAL_PROBES; ++probes, start += probe.stride * BUCKET_BYTES) {
+        u32 first = PAGE_BYTES;
+#pragma unroll
+        for (u32 turn = 0; turn < 4; ++turn) {
+            const u32 at = start % PAGE_BYTES ^ turn * u32(sizeof(Quarter));
+            const Quarter quarter = *reinterpret_cast<const Quarter*>(bytes + at);
+#pragma unroll
+            for (u32 i = 0; i < QUARTER_SLOTS; ++i) {
+                const Word key = quarter.pairs[i].key;
+                if (key == probe.key || key == EMPTY) first = min(first, at + i * u32(sizeof(Pair)));
+            }
+        }
+        if (first == PAGE_BYTES) continue;
+        do {
+            Pair* slot = reinterpret_cast<Pair*>(bytes + first);
+            const Word key = take<true>(slot, EMPTY, {probe.key, value});
+            if (key == probe.key && overwrite) slot->value = value;
+            if (key == probe.key || key == EMPTY) return {slot, key == EMPTY};
+            first += sizeof(Pair);
+        } while (first % BUCKET_BYTES);
+    }
+    return {nullptr, false};
+}
+
 // A block for each page. The source is `bin_total` bins that divide the hashes as pages do: those of deal_to_pages, or
 // the pages of a table that is being rebuilt, which have no counts. Unless `*touched`, the pages start out empty
 // without being read.
-extern "C" __global__ void __launch_bounds__(BULK_THREADS, 3) build_pages(
-    Pair* slots, u64 pages, u64 salt, const Pair* bins, const u32* bin_counts, u64 bin_room, u64 bin_total,
-    u64 overwrite, const u32* touched, bool* flagged, u64* held) {
+template <bool CLEAN>
+__device__ inline void build_page(
+    const Table& table, const Pair* bins, const u32* bin_counts, u64 bin_room, u64 bin_total, bool overwrite,
+    const u32* touched, bool* flagged, u64* held) {
     __shared__ Quarter page[PAGE_BUCKETS * 4];
-    const Table table = {slots, pages, salt};
-    uint4* stored = reinterpret_cast<uint4*>(slots + u64(blockIdx.x) * PAGE_SLOTS);
+    Pair* page_slots = reinterpret_cast<Pair*>(page);
+    uint4* stored = reinterpret_cast<uint4*>(table.slots + u64(blockIdx.x) * PAGE_SLOTS);
     const bool blank = !*touched;
     for (int i = threadIdx.x; i < PAGE_BUCKETS * 4; i += BULK_THREADS) {
         page[i].bits = blank ? uint4{~0u, ~0u, ~0u, ~0u} : stored[i];
@@ -106,8 +144,8 @@ extern "C" __global__ void __launch_bounds__(BULK_THREADS, 3) build_pages(
     // The page's hashes begin at `lowest` and end before `beyond`, in their high halves. One thread pays for dividing.
     __shared__ u32 first_bin, last_bin;
     if (threadIdx.x == 0) {
-        const u64 lowest = ((u64(blockIdx.x) << 32) + pages - 1) / pages;
-        const u64 beyond = ((u64(blockIdx.x + 1) << 32) + pages - 1) / pages;
+        const u64 lowest = ((u64(blockIdx.x) << 32) + table.pages - 1) / table.pages;
+        const u64 beyond = ((u64(blockIdx.x + 1) << 32) + table.pages - 1) / table.pages;
         first_bin = page_of(lowest << 32, bin_total);
         last_bin = page_of((beyond - 1) << 32, bin_total);
     }
@@ -116,7 +154,8 @@ extern "C" __global__ void __launch_bounds__(BULK_THREADS, 3) build_pages(
     int added = 0;
     for (u32 bin = first_bin; bin <= last_bin; ++bin) {
         const u32 count = pairs_in(bin_counts, bin, bin_room);
-        const auto read = [=](u32 i) { return i < count ? bins[bin * bin_room + i] : Pair{EMPTY, EMPTY}; };
+        const Pair* pairs = bins + bin * bin_room;
+        const auto read = [=](u32 i) { return i < count ? pairs[i] : Pair{EMPTY, EMPTY}; };
         Pair coming = read(threadIdx.x);
         for (u32 i = threadIdx.x; i < count; i += BULK_THREADS) {
             const Pair pair = coming;
@@ -128,7 +167,8 @@ extern "C" __global__ void __launch_bounds__(BULK_THREADS, 3) build_pages(
                 if (page_of(table.hash(pair.key), bin_total) != bin) flagged[bin] = true;
                 continue;
             }
-            const Claim found = claim_along<true>(table, reinterpret_cast<Pair*>(page), probe, pair.value, overwrite);
+            const Claim found = CLEAN ? claim_in_clean_page(page_slots, probe, pair.value, overwrite)
+                                      : claim_along<true>(table, page_slots, probe, pair.value, overwrite);
             if (!found.slot) flagged[bin] = true;
             added += found.added;
         }
@@ -136,6 +176,19 @@ extern "C" __global__ void __launch_bounds__(BULK_THREADS, 3) build_pages(
     __syncthreads();
     for (int i = threadIdx.x; i < PAGE_BUCKETS * 4; i += BULK_THREADS) stored[i] = page[i].bits;
     tally(held, added);
+}
+
+// Its longer search would spill from the registers if three blocks shared them.
+extern "C" __global__ void __launch_bounds__(BULK_THREADS, 2) build_pages(
+    Pair* slots, u64 pages, u64 salt, const Pair* bins, const u32* bin_counts, u64 bin_room, u64 bin_total,
+    u64 overwrite, const u32* touched, bool* flagged, u64* held) {
+    build_page<false>({slots, pages, salt}, bins, bin_counts, bin_room, bin_total, overwrite, touched, flagged, held);
+}
+
+extern "C" __global__ void __launch_bounds__(BULK_THREADS, BULK_BLOCKS) build_pages_clean(
+    Pair* slots, u64 pages, u64 salt, const Pair* bins, const u32* bin_counts, u64 bin_room, u64 bin_total,
+    u64 overwrite, const u32* touched, bool* flagged, u64* held) {
+    build_page<true>({slots, pages, salt}, bins, bin_counts, bin_room, bin_total, overwrite, touched, flagged, held);
 }
 
 // A block of any size for each bin. The pairs that build_pages did place are found, and not added again.

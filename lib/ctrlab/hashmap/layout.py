@@ -13,6 +13,7 @@ numba's cache does not notice an edit to the constants here: delete the `__pycac
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,17 +33,21 @@ class Layout:
     value: np.dtype[Any]  # a signed integer that carries the value's bits
     salt: int  # mixed into the hash
 
-    @property
+    @cached_property
     def word(self) -> np.dtype[Any]:
         return max(self.key, self.value, key=lambda dtype: dtype.itemsize)
 
-    @property
+    @cached_property
     def bucket_slots(self) -> int:
         return BUCKET_BYTES // (2 * self.word.itemsize)
 
-    @property
+    @cached_property
     def page_slots(self) -> int:
         return PAGE_BUCKETS * self.bucket_slots
 
     def pages(self, slots: float) -> int:
         return math.ceil(slots / self.page_slots)
+
+    def words(self, pages: int) -> int:
+        """In a table of this many pages, with its spare buckets."""
+        return 2 * self.bucket_slots * (pages * PAGE_BUCKETS + SPARE_BUCKETS)

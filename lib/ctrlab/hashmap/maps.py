@@ -1,17 +1,18 @@
 """The maps: checks, room and growth, over a table on either device.
 
-A call that is refused for want of room has no effect: room is made before anything changes, and `index`, which works in
-parts, takes back those that it has done.
+A call that is refused, or that runs out of memory, changes no pair: room is made and memory allocated first, and
+`index`, which works in parts, takes back those that it has done. An interrupt can come anywhere, even in a handler of
+the last one. So a change leaves a note while it is under way, and a call that finds the note mends the map first.
 """
 
 import itertools
 import math
-import os
 import re
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+import traceback
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,12 +21,16 @@ from ctrlab.errors import DataError, Error, UsageError
 from ctrlab.hashmap import arrays, cpu, saved
 from ctrlab.hashmap.layout import FULLEST, Array, Layout
 from ctrlab.hashmap.rows import ROW_NUMBER, Rows
+from ctrlab.util.checks import whole_number
+from ctrlab.util.files import PathLike
+from ctrlab.util.splitmix import GOLDEN
 
 if TYPE_CHECKING:
     from ctrlab.hashmap import cuda
 
 Device: TypeAlias = "cpu.Device | cuda.Device"
 Table: TypeAlias = "cpu.Table | cuda.Table"
+_Result = TypeVar("_Result")
 
 MOST_KEYS = 2**31  # in a map or in a call, so that ids, rows and positions fit in 32 bits
 
@@ -38,7 +43,7 @@ class FullError(Error):
 
 
 class OutOfMemoryError(Error, MemoryError):
-    """There is no memory for a table. A map that was to grow is as it was."""
+    """There is no memory for a call. The map has the pairs that it had."""
 
 
 def open_device(device: object, threads: int | None) -> Device:
@@ -55,10 +60,19 @@ def open_device(device: object, threads: int | None) -> Device:
     return cuda.Device(int(card[1]) if card[1] else None)
 
 
-def _whole_number(number: object, name: str) -> int:
-    if isinstance(number, bool) or not isinstance(number, int | np.integer) or not 1 <= number <= MOST_KEYS:
-        raise UsageError(f"{name} must be an integer from 1 to {MOST_KEYS:,}, not {number!r}")
-    return int(number)
+class _Storage(NamedTuple):
+    """Replaced in one assignment when a map grows, so that no interrupt can part the three."""
+
+    capacity: int
+    table: Table
+    rows: Rows | None  # for wide values
+
+
+class _Change(NamedTuple):
+    """The note that a change leaves while it is under way."""
+
+    held: int  # keys at its start
+    is_index: bool = False
 
 
 class _Map:
@@ -78,22 +92,30 @@ class _Map:
             raise UsageError(f"key_dtype must be int32 or int64, not {self.key_dtype}")
         if self.value_dtype.kind not in "iuf" or self.value_dtype.itemsize > 8:
             raise UsageError(f"value_dtype must be an integer or a float of at most 64 bits, not {self.value_dtype}")
-        self.value_dim = None if value_dim is None else _whole_number(value_dim, "value_dim")
+        self.value_dim = None if value_dim is None else whole_number("value_dim", value_dim, 1, MOST_KEYS)
+        capacity = whole_number("capacity", capacity, 1, MOST_KEYS)
         self._value_shape = () if self.value_dim is None else (self.value_dim,)
-        self._capacity, self._max_load = _whole_number(capacity, "capacity"), max_load
-        self._device = open_device(device, threads)
-        self._lock = threading.Lock()
+        self._max_load = max_load
+        self._threads = threads
         self._only_indexed = True
+        self._change: _Change | None = None
+        self._lock = threading.RLock()
 
         word = ROW_NUMBER if self.value_dim else np.dtype(f"i{self.value_dtype.itemsize}")
-        self._layout = Layout(self.key_dtype, word, salt=next(_maps_made) * 0x9E3779B97F4A7C15 % 2**63)
-        with self._device.selected(), self._allocating(f"a map of capacity {self._capacity:,}"):
-            self._table = self._device.table(self._layout, self._pages(self._capacity))
-            limit = self._limit(self._capacity)
-            self._rows = Rows(self._device, limit, self.value_dim, self.value_dtype) if self.value_dim else None
+        self._layout = Layout(self.key_dtype, word, salt=next(_maps_made) * GOLDEN % 2**63)
+        self._device = open_device(device, threads)
+        if not isinstance(self._device, cpu.Device):
+            weakref.finalize(self, self._device.close).atexit = False
+        try:
+            self._storage = self._device.run(self._new_storage, capacity)
+        except MemoryError as error:
+            raise _out_of_memory(error, f"on {self.device} for a map of capacity {capacity:,}") from None
 
     def __len__(self) -> int:
-        return self._table.count
+        with self._lock:
+            if self._change:
+                self._call(lambda: None)  # any call mends the map
+            return self._table.count
 
     def __repr__(self) -> str:
         values = f"{self.value_dtype}[{self.value_dim}]" if self.value_dim else self.value_dtype
@@ -102,11 +124,11 @@ class _Map:
 
     @property
     def capacity(self) -> int:
-        return self._capacity
+        return self._storage.capacity
 
     @property
     def load_factor(self) -> float:
-        return len(self) / self._capacity
+        return len(self) / self.capacity
 
     @property
     def slots(self) -> int:
@@ -119,38 +141,22 @@ class _Map:
 
     def insert(self, keys: Any, values: Any) -> int:
         """Add pairs, keeping the value of a key that is already there. Returns how many keys were new."""
-        return self._store(keys, values, overwrite=False)
+        return self._call(self._store, keys, values)
 
     def assign(self, keys: Any, values: Any) -> int:
         """Add pairs, overwriting the value of a key that is already there. Returns how many keys were new."""
-        return self._store(keys, values, overwrite=True)
+        return self._call(self._assign, keys, values)
 
     def find(self, keys: Any, default: float = -1) -> Any:
         """Each key's value, or `default` where the key is absent."""
-        filler = arrays.default_value(default, self.value_dtype)
-        with self._lock, self._device.selected():
-            flat, shape = self._keys(keys)
-            if self._rows:
-                values = self._rows.take(self._table.find(flat, -1), filler)
-            else:
-                values = self._table.find(flat, int(filler.view(self._layout.value))).view(self.value_dtype)
-            return arrays.like(keys, values.reshape(shape + self._value_shape))
+        return self._call(self._find, keys, arrays.default_value(default, self.value_dtype))
 
     def contains(self, keys: Any) -> Any:
-        with self._lock, self._device.selected():
-            flat, shape = self._keys(keys)
-            return arrays.like(keys, self._table.contains(flat).reshape(shape))
+        return self._call(self._contains, keys)
 
     def erase(self, keys: Any) -> int:
         """Returns how many keys were removed."""
-        with self._lock, self._device.selected():
-            flat, held = self._keys(keys)[0], len(self)
-            if self._rows:
-                self._rows.erase(self._table, flat)
-            else:
-                self._table.erase(flat)
-            self._only_indexed &= len(self) == held
-            return held - len(self)
+        return self._call(self._erase, keys)
 
     def index(self, keys: Any) -> Any:
         """Each key's id. New keys take the next ids in the order in which they first come, so ids are 0 to len - 1."""
@@ -158,43 +164,188 @@ class _Map:
             raise UsageError(
                 "index stores ids as values: make the map with value_dtype int32 or int64 and no value_dim"
             )
-        with self._lock, self._device.selected():
-            if not self._only_indexed:
-                raise UsageError(
-                    "insert, assign or erase has changed this map, so its ids are not dense: use a new map"
-                )
-            flat, shape = self._keys(keys)
-            return arrays.like(keys, self._number(flat).reshape(shape))
+        return self._call(self._index, keys)
 
     def items(self) -> tuple[Array, Array]:
         """All keys and their values, in no particular order: NumPy arrays from the CPU and CuPy arrays from a GPU."""
-        with self._lock, self._device.selected():
-            keys, words = self._table.items()
-            values = self._rows.take(words, self.value_dtype.type(0)) if self._rows else words.view(self.value_dtype)
-            return keys, values
+        return self._call(self._items)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         """Write a file that loads on either device."""
-        keys, values = (arrays.on_host(array) for array in self.items())
-        kind = type(self).__name__
-        saved.write(path, saved.Contents(kind, self._capacity, self._max_load, self._only_indexed, keys, values))
+        contents = self._call(self._contents)
+        try:
+            saved.write(path, contents)
+        except MemoryError as error:
+            raise _out_of_memory(error, f"to write {len(contents.keys):,} keys to {path}") from None
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], device: str = "cpu", threads: int | None = None) -> Self:
-        found = saved.read(path)
-        if found.kind != cls.__name__:
-            raise DataError(f"{path} holds a {found.kind}: open it with {found.kind}.load")
-        width = found.values.shape[1] if found.values.ndim == 2 else None
+    def load(cls, path: PathLike, device: str = "cpu", threads: int | None = None) -> Self:
+        try:
+            contents = saved.read(path)
+        except MemoryError as error:
+            raise _out_of_memory(error, f"to read {path}") from None
+        if contents.kind != cls.__name__:
+            raise DataError(f"{path} holds a {contents.kind}: open it with {contents.kind}.load")
         loaded = cls.__new__(cls)
-        _Map.__init__(
-            loaded, found.capacity, found.max_load, found.keys.dtype, found.values.dtype, width, device, threads
-        )
-        loaded.insert(found.keys, found.values)
-        loaded._only_indexed = found.only_indexed
+        loaded._restore(contents, device, threads)
         return loaded
 
+    def __getstate__(self) -> dict[str, Any]:
+        """For pickles and copies: what `save` writes, where the map lives, and any attribute that a subclass adds."""
+        attributes = {name: value for name, value in vars(self).items() if name not in _REMADE}
+        contents = self._call(self._contents)._asdict()
+        return {"contents": contents, "device": self.device, "threads": self._threads, "attributes": attributes}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        try:
+            open_device(state["device"], state["threads"])
+        except UsageError as error:
+            remedy = "To move a map to another device, use `save` and then `load`"
+            raise UsageError(f"this map was pickled on {state['device']}. {remedy}. Here, {error}") from None
+        vars(self).update(state["attributes"])
+        self._restore(saved.Contents(**state["contents"]), state["device"], state["threads"])
+
+    def _restore(self, contents: saved.Contents, device: str, threads: int | None) -> None:
+        value_dim = contents.values.shape[1] if contents.values.ndim == 2 else None
+        types = (contents.keys.dtype, contents.values.dtype, value_dim)
+        _Map.__init__(self, contents.capacity, contents.max_load, *types, device, threads)
+        self.insert(contents.keys, contents.values)
+        self._only_indexed = contents.only_indexed
+
+    # The way into every operation, and the way back from one that was cut short.
+
+    def _call(self, operation: Callable[..., _Result], *given: Any) -> _Result:
+        with self._lock:
+            return self._device.run(self._attempt, operation, *given)
+
+    def _attempt(self, operation: Callable[..., _Result], *given: Any) -> _Result:
+        try:
+            if self._change:
+                self._mend(self._change)
+            return operation(*given)
+        except KeyboardInterrupt as interrupt:
+            self._device.wait()  # the caller may now reuse its arrays
+            traceback.clear_frames(interrupt.__traceback__)  # a notebook keeps these, and they hold scratch memory
+            raise
+        except arrays.memory_errors() as error:
+            self._device.wait()
+            held = self._held_before()
+            call = f"a call with {arrays.count_of(given[0]):,} keys" if given else "a copy of the pairs"
+            sizes = f"in a map of {held:,} keys and capacity {self.capacity:,}"
+            raise _out_of_memory(error, f"on {self.device} for {call}, {sizes}") from None
+
+    def _mend(self, change: _Change) -> None:
+        """Ends a change that was cut short. This can be cut short too, and is then repeated."""
+        _, table, rows = self._storage
+        self._device.wait()
+        table.recount()
+        if change.is_index and table.count > change.held:
+            table.erase_ids_from(change.held)
+        if rows:
+            rows.repair(table, change.held)
+        self._end(change)
+
+    def _begin(self, is_index: bool = False) -> _Change:
+        self._change = _Change(self._table.count, is_index)
+        return self._change
+
+    def _end(self, change: _Change) -> int:
+        """Returns how many keys were added or removed."""
+        changed = abs(self._table.count - change.held)
+        if changed and not change.is_index:
+            self._only_indexed = False
+        self._change = None
+        return changed
+
+    def _held_before(self) -> int:
+        """The number of keys before the change that is under way, if one is."""
+        return self._change.held if self._change else self._table.count
+
+    # The operations.
+
+    def _find(self, keys: Any, default: np.generic) -> Any:
+        _, table, rows = self._storage
+        flat, shape = self._keys(keys)
+        result, out = self._result(keys, shape, self.value_dtype, self._value_shape)
+        if rows:
+            numbers = table.find(flat, -1, self._device.xp.empty(len(flat), ROW_NUMBER))
+            rows.take(numbers, default, out)
+        else:
+            table.find(flat, int(default.view(self._layout.value)), out.view(self._layout.value))
+        return arrays.like(keys, result)
+
+    def _contains(self, keys: Any) -> Any:
+        flat, shape = self._keys(keys)
+        result, out = self._result(keys, shape, np.dtype(bool))
+        self._table.contains(flat, out)
+        return arrays.like(keys, result)
+
+    def _store(self, keys: Any, values: Any, overwrite: bool = False) -> int:
+        flat, shape = self._keys(keys)
+        values = self._values(values, shape, len(flat))
+        self._make_room(flat)
+        _, table, rows = self._storage
+        change = self._begin()
+        if overwrite and len(flat):
+            self._only_indexed = False
+        if rows:
+            rows.insert(table, flat, values, overwrite)
+            self._device.wait()  # until the caller's rows have been read
+        else:
+            table.insert(flat, values.view(self._layout.value), overwrite)
+        return self._end(change)
+
+    def _assign(self, keys: Any, values: Any) -> int:
+        only_indexed = self._only_indexed
+        try:
+            return self._store(keys, values, overwrite=True)
+        except MemoryError:
+            self._only_indexed = only_indexed  # no value was overwritten
+            raise
+
+    def _erase(self, keys: Any) -> int:
+        _, table, rows = self._storage
+        flat, _ = self._keys(keys)
+        change = self._begin()
+        if rows:
+            rows.erase(table, flat)
+        else:
+            table.erase(flat)
+        return self._end(change)
+
+    def _index(self, keys: Any) -> Any:
+        """Tokens repeat, so after the first parts of a call most are known and need only the faster `find`."""
+        if not self._only_indexed:
+            raise UsageError("insert, assign or erase has changed this map, so its ids are not dense: use a new map")
+        flat, shape = self._keys(keys)
+        result, ids = self._result(keys, shape, self.value_dtype)
+        change = self._begin(is_index=True)
+        step = self._device.index_part
+        for start in range(0, len(flat), step):
+            part = flat[start : start + step]
+            known = self._table.find(part, -1, ids[start : start + step])
+            absent = self._device.xp.flatnonzero(known < 0)
+            if len(absent):
+                new = part[absent]
+                self._make_room(new)
+                known[absent] = self._table.index(new)
+        result = arrays.like(keys, result)
+        self._end(change)
+        return result
+
+    def _items(self) -> tuple[Array, Array]:
+        _, table, rows = self._storage
+        keys, words = table.items()
+        return keys, rows.take(words, self.value_dtype.type(0)) if rows else words.view(self.value_dtype)
+
+    def _contents(self) -> saved.Contents:
+        keys, values = map(arrays.on_host, self._items())
+        return saved.Contents(type(self).__name__, self.capacity, self._max_load, self._only_indexed, keys, values)
+
+    # The caller's arrays, as flat ones on the device.
+
     def _adopt(self, array: Any, name: str) -> Array:
-        if hasattr(array, "detach"):
+        if arrays.is_tensor(array):
             arrays.dtype_of(array.dtype, f"the type of the {name}")
         return self._device.adopt(array)
 
@@ -202,42 +353,27 @@ class _Map:
         array = self._adopt(keys, "keys")
         if array.size >= MOST_KEYS:
             raise UsageError(f"one call takes fewer than {MOST_KEYS:,} keys, not {array.size:,}: pass them in parts")
-        return arrays.converted(array, self.key_dtype, "keys").reshape(array.size), array.shape
+        return arrays.converted(array, self.key_dtype, "keys", (array.size,)), array.shape
 
-    def _store(self, keys: Any, values: Any, overwrite: bool) -> int:
-        with self._lock, self._device.selected():
-            flat, shape = self._keys(keys)
-            given, wanted = self._adopt(values, "values"), shape + self._value_shape
-            if given.shape != wanted and (given.size or len(flat)):
-                raise UsageError(f"keys of shape {shape} need values of shape {wanted}, not {given.shape}")
-            given = arrays.converted(given, self.value_dtype, "values").reshape((len(flat), *self._value_shape))
-            self._make_room(flat)
-            held = len(self)
-            if self._rows:
-                self._rows.insert(self._table, flat, given, overwrite)
-            else:
-                self._table.insert(flat, given.view(self._layout.value), overwrite)
-            self._only_indexed &= not len(flat) if overwrite else len(self) == held
-            return len(self) - held
+    def _values(self, values: Any, key_shape: tuple[int, ...], count: int) -> Array:
+        array = self._adopt(values, "values")
+        wanted = key_shape + self._value_shape
+        if array.shape != wanted and (array.size or count):
+            raise UsageError(f"keys of shape {key_shape} need values of shape {wanted}, not {array.shape}")
+        return arrays.converted(array, self.value_dtype, "values", (count, *self._value_shape))
 
-    def _number(self, keys: Array) -> Array:
-        """Tokens repeat, so after the first parts of a call most are known and need only the faster `find`."""
-        xp, step = self._device.xp, self._device.index_part
-        ids, added = xp.empty(len(keys), self.value_dtype), []
-        try:
-            for start in range(0, len(keys), step):
-                part, known = keys[start : start + step], ids[start : start + step]
-                absent = xp.flatnonzero(self._table.find(part, -1, out=known) < 0)
-                if len(absent):
-                    new = part[absent]
-                    self._make_room(new)
-                    known[absent] = self._table.index(new)
-                    added.append(new)
-        except (FullError, OutOfMemoryError):
-            for new in added:
-                self._table.erase(new)
-            raise
-        return ids
+    def _result(
+        self, keys: Any, key_shape: tuple[int, ...], dtype: np.dtype[Any], value_shape: tuple[int, ...] = ()
+    ) -> tuple[Any, Array]:
+        """An array to return, and a flat view of it to fill."""
+        result = self._device.result(keys, key_shape + value_shape, dtype)
+        return result, self._device.adopt(result).reshape((math.prod(key_shape), *value_shape))
+
+    # Room.
+
+    @property
+    def _table(self) -> Table:
+        return self._storage.table
 
     def _limit(self, capacity: int) -> int:
         return math.floor(capacity * self._max_load)
@@ -251,34 +387,47 @@ class _Map:
 
     def _count_new(self, keys: Array, room: int) -> int:
         """An upper bound on the number of new keys, which is exact if it is more than `room`."""
-        if len(keys) > room and len(self):
-            keys = keys[~self._table.contains(keys)]
+        xp = self._device.xp
+        if len(keys) > room and self._table.count:
+            keys = keys[~self._table.contains(keys, xp.empty(len(keys), bool))]
         if len(keys) <= room:
             return len(keys)
-        with self._allocating(f"sorting {len(keys):,} keys"):
-            ordered = self._device.xp.sort(keys)
-            return 1 + int(self._device.xp.count_nonzero(ordered[1:] != ordered[:-1]))
+        ordered = xp.sort(keys)
+        return 1 + int(xp.count_nonzero(ordered[1:] != ordered[:-1]))
 
     def _make_room(self, keys: Array) -> None:
-        limit = self._limit(self._capacity)
-        count = len(self) + self._count_new(keys, limit - len(self))
+        capacity, table, _ = self._storage
+        limit = self._limit(capacity)
+        count = table.count + self._count_new(keys, limit - table.count)
         if count > limit:
             self._rebuild(self._capacity_for(count))
-        elif self._table.erased > (self.slots - count) // 3:  # erased slots lengthen searches as full ones do
-            self._rebuild(self._capacity)
+        elif table.erased and table.erased > (self.slots - count) // 3:  # they lengthen searches as keys do
+            self._rebuild(capacity)
+
+    def _new_storage(self, capacity: int) -> _Storage:
+        table = self._device.table(self._layout, self._pages(capacity))
+        if self.value_dim is None:
+            return _Storage(capacity, table, None)
+        return _Storage(capacity, table, Rows(self._device, self._limit(capacity), self.value_dim, self.value_dtype))
 
     def _rebuild(self, capacity: int) -> None:
-        with self._allocating(f"a new table of capacity {capacity:,}"):
-            rows = self._rows.grown(self._limit(capacity)) if self._rows and capacity > self._capacity else self._rows
-            self._table, self._rows, self._capacity = self._table.rebuilt(self._pages(capacity)), rows, capacity
-
-    @contextmanager
-    def _allocating(self, purpose: str) -> Iterator[None]:
+        old_capacity, table, rows = self._storage
         try:
-            yield
+            if rows and capacity > old_capacity:
+                rows = rows.grown(self._limit(capacity))
+            self._storage = _Storage(capacity, table.rebuilt(self._pages(capacity)), rows)
         except MemoryError as error:
-            cause = f"no memory on {self.device} for {purpose} ({error})"
-            raise OutOfMemoryError(f"{cause}; nothing was changed. Free some memory, or keep fewer keys") from None
+            traceback.clear_frames(error.__traceback__)
+            raise MemoryError(f"for a new table of capacity {capacity:,}: {error}") from None
+
+
+_REMADE = {"_storage", "_device", "_layout", "_lock", "_change"}  # attributes that a copy makes for itself
+
+
+def _out_of_memory(error: Exception, purpose: str) -> OutOfMemoryError:
+    traceback.clear_frames(error.__traceback__)  # they hold what the call had allocated
+    cause = f"no memory {purpose} ({error})" if str(error) else f"no memory {purpose}"
+    return OutOfMemoryError(f"{cause}; nothing was changed. Free some memory, or use fewer keys")
 
 
 class StaticMap(_Map):
@@ -296,7 +445,8 @@ class StaticMap(_Map):
         super().__init__(capacity, 1.0, key_dtype, value_dtype, value_dim, device, threads)
 
     def _capacity_for(self, count: int) -> int:
-        cause = f"the map holds {len(self):,} of {self.capacity:,} keys and has no room for {count - len(self):,} more"
+        held = self._held_before()
+        cause = f"the map holds {held:,} of {self.capacity:,} keys and has no room for {count - held:,} more"
         raise FullError(f"{cause}; nothing was changed. Give it more capacity, or use a DynamicMap")
 
 
@@ -324,7 +474,7 @@ class DynamicMap(_Map):
     def _capacity_for(self, count: int) -> int:
         if count > self._limit(MOST_KEYS):
             raise FullError(f"{count:,} keys need a capacity past the limit of {MOST_KEYS:,}; nothing was changed")
-        capacity = self._capacity
+        capacity = self.capacity
         while self._limit(capacity) < count:
             capacity *= 2
         return min(capacity, MOST_KEYS)

@@ -1,8 +1,8 @@
-// How a key finds its slot. cuda.py joins this file to kernels.cu and bulk.cu, and defines the signed types KEY and
-// VALUE, the unsigned WORD that is as wide as the wider of them, and the constants of layout.py.
+// How a key finds its slot. cuda_source.py joins the .cu files, this one first. It defines the signed types KEY and
+// VALUE, the unsigned WORD that is as wide as the wider of them, and the constants of layout.py and of `Tuning`.
 //
 // Layout:      as in layout.py. An empty slot has the key -1 and an erased one -2. Either is vacant, and has the
-//              value -1.
+//              value -1. A table is clean if it has no erased slot, and inserts into it then have less to check.
 // Capacity:    the host leaves some slots empty, and no search reads more than LOCAL_PROBES plus all the buckets.
 // Duplicates:  of a key's repeats in one launch, one adds or erases it, and the value is that of one of them.
 // Overlap:     none; launches on a table run one after another. So within a launch keys change one way only, from
@@ -30,8 +30,29 @@ constexpr u32 WHOLE_WARP = 0xffffffffu;
 // A quarter of a bucket, which is the most that one instruction loads.
 union Quarter {
     uint4 bits;
+    u64 halves[2];
     Pair pairs[QUARTER_SLOTS];
 };
+
+// 128-bit loads and atomics need CUDA 12.4.
+#define HAS_B128 (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204)
+
+// Where values go unused, the compiler turns a vector load into a load for each key. With 16-byte slots that is still
+// one load. With 8-byte slots it is two, unless the quarter is asked for as one 128-bit word.
+__device__ inline Quarter load(const Quarter* address) {
+#if __CUDA_ARCH__ >= 700 && HAS_B128 && WHOLE_LOADS
+    if constexpr (QUARTER_SLOTS > 1) {
+        Quarter quarter;
+        asm volatile("{ .reg .b128 whole; ld.relaxed.cta.global.b128 whole, [%2]; mov.b128 {%0, %1}, whole; }"
+                     : "=l"(quarter.halves[0]), "=l"(quarter.halves[1])
+                     : "l"(address));
+        return quarter;
+    } else
+#endif
+    {
+        return {__ldca(&address->bits)};
+    }
+}
 
 // Kernels take these three as their first arguments.
 struct Table {
@@ -42,8 +63,8 @@ struct Table {
 
     __device__ u64 hash(Word key) const {  // SplitMix64's finaliser
         u64 mixed = key ^ salt;
-        mixed = (mixed ^ (mixed >> 30)) * 0xbf58476d1ce4e5b9ull;
-        mixed = (mixed ^ (mixed >> 27)) * 0x94d049bb133111ebull;
+        mixed = (mixed ^ (mixed >> 30)) * MIX_A;
+        mixed = (mixed ^ (mixed >> 27)) * MIX_B;
         return mixed ^ (mixed >> 31);
     }
 };
@@ -90,7 +111,7 @@ __device__ inline Word take(Pair* slot, Word mark, Pair pair) {
     if constexpr (sizeof(Pair) == 8) {
         return Word(atomicCAS(reinterpret_cast<u64*>(slot), ~0ull << 32 | mark, u64(pair.value) << 32 | pair.key));
     }
-#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204
+#if __CUDA_ARCH__ >= 900 && HAS_B128
     else if constexpr (!IN_PAGE) {
         u64 key, value;
         asm volatile(
@@ -122,9 +143,9 @@ __device__ inline Seen scan(const Pair* bucket, Word key) {
     Seen seen = {0, 0, 0};
 #pragma unroll
     for (int turn = 0; turn < 4; ++turn) {
-        const int part = (turn + threadIdx.x) % 4;  // neighbours start apart, on different banks of shared memory
-        const uint4* bits = reinterpret_cast<const uint4*>(bucket) + part;
-        const Quarter quarter = {IN_PAGE ? *bits : __ldca(bits)};  // a plain read is split into narrow ones
+        const int part = IN_PAGE ? turn ^ threadIdx.x % 4 : turn;  // neighbours read different banks of shared memory
+        const Quarter* address = reinterpret_cast<const Quarter*>(bucket) + part;
+        const Quarter quarter = IN_PAGE ? *address : load(address);
 #pragma unroll
         for (int i = 0; i < QUARTER_SLOTS; ++i) {
             const u32 bit = 1u << (part * QUARTER_SLOTS + i);
@@ -158,7 +179,8 @@ __device__ inline Claim claim_along(const Table& table, Pair* slots, Probe probe
         seen = scan<IN_PAGE>(bucket(), probe.key);
     }
     if (!seen.key && passed_erased) {
-        probe.bucket = home, probe.probes = 0;
+        probe.bucket = home;
+        probe.probes = 0;
         seen = scan<IN_PAGE>(bucket(), probe.key);
     }
 
@@ -181,8 +203,43 @@ __device__ inline Claim claim_along(const Table& table, Pair* slots, Probe probe
     return {slot, false};
 }
 
+// `claim` for a clean table, where the key's place is the first slot on its way that has it or is empty.
+__device__ inline Claim claim_clean(const Table& table, Pair pair, bool overwrite) {
+    Probe probe(table, pair.key);
+    do {
+        Pair* bucket = table.slots + u64(probe.bucket) * BUCKET_SLOTS;
+        u32 first = BUCKET_SLOTS;
+#pragma unroll
+        for (int part = 3; part >= 0; --part) {
+            const Quarter quarter = load(reinterpret_cast<const Quarter*>(bucket) + part);
+#pragma unroll
+            for (int i = QUARTER_SLOTS - 1; i >= 0; --i) {
+                const Word key = quarter.pairs[i].key;
+                if (key == probe.key || key == EMPTY) first = part * QUARTER_SLOTS + i;
+            }
+        }
+#pragma unroll 1
+        for (Pair* slot = bucket + first; first < BUCKET_SLOTS; ++first, ++slot) {
+            Word key = slot->key;  // from the cache: a key that is there already needs no atomic
+            if (key == EMPTY) key = take<false>(slot, EMPTY, {probe.key, pair.value});
+            if (key == probe.key && overwrite) slot->value = pair.value;
+            if (key == probe.key || key == EMPTY) return {slot, key == EMPTY};
+        }
+    } while (probe.next(table));
+    return {nullptr, false};
+}
+
 __device__ inline Claim claim(const Table& table, Pair pair, bool overwrite) {
     return claim_along<false>(table, table.slots, Probe(table, pair.key), pair.value, overwrite);
+}
+
+// Empties a slot that had a key, and says whether this thread was the one that did.
+__device__ inline bool vacate(const Table& table, Pair* slot) {
+    // No search passes through a spare bucket, so it needs no mark, and a table stays clean when it is rebuilt.
+    const Word mark = slot < table.slots + table.pages * PAGE_SLOTS ? ERASED : EMPTY;
+    if (is_mark(atomicExch(&slot->key, mark))) return false;  // settles which repeat of a key is counted
+    slot->value = EMPTY;
+    return true;
 }
 
 struct Answer {
@@ -194,15 +251,16 @@ struct Answer {
 // Looks for keys[thread_number() / 2], with each of two threads reading half of a bucket. The whole warp must call it.
 __device__ inline Answer look_up(const Table& table, const Key* keys, u64 count) {
     const bool has_key = thread_number() / 2 < count;
-    const u32 half = threadIdx.x % 2, both = 3u << (threadIdx.x % 32 - half);
+    const u32 half = threadIdx.x % 2;
+    const u32 both = 3u << (threadIdx.x % 32 - half);  // the key's two threads, in a ballot
     Probe probe(table, has_key ? Word(keys[thread_number() / 2]) : 0);
     Answer answer = {nullptr, 0, false};
     bool searching = has_key;
     do {
         if (searching) {
             Pair* slots = table.slots + u64(probe.bucket) * BUCKET_SLOTS + half * 2 * QUARTER_SLOTS;
-            const uint4* bits = reinterpret_cast<const uint4*>(slots);
-            const Quarter quarters[2] = {{__ldca(bits)}, {__ldca(bits + 1)}};
+            const Quarter* address = reinterpret_cast<const Quarter*>(slots);
+            const Quarter quarters[2] = {load(address), load(address + 1)};
 #pragma unroll
             for (int i = 0; i < 2 * QUARTER_SLOTS; ++i) {
                 const Pair pair = quarters[i / QUARTER_SLOTS].pairs[i % QUARTER_SLOTS];
@@ -225,4 +283,10 @@ __device__ inline void tally(u64* total, int mine) {
     if (mine) atomicAdd(&sum, mine);  // among the block's threads
     __syncthreads();
     if (threadIdx.x == 0 && sum) atomicAdd(total, u64(i64(sum)));  // among the blocks
+}
+
+// The same for threads that each add `step` or nothing, which takes one barrier.
+__device__ inline void tally_votes(u64* total, bool vote, int step) {
+    const int votes = __syncthreads_count(vote);
+    if (threadIdx.x == 0 && votes) atomicAdd(total, u64(i64(votes * step)));  // among the blocks
 }

@@ -1,15 +1,13 @@
 """A map on disk: an .npz file of its pairs and settings. The table is not stored, so its layout is free to change."""
 
-import os
-import uuid
 import zipfile
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ctrlab.errors import DataError
 from ctrlab.hashmap.layout import Array
+from ctrlab.util.files import PathLike, local_path, replacing
 
 FORMAT = 1
 
@@ -23,21 +21,21 @@ class Contents(NamedTuple):
     values: Array
 
 
-def write(path: str | os.PathLike[str], contents: Contents) -> None:
-    partial = Path(f"{os.fspath(path)}.{uuid.uuid4().hex[:8]}.partial")
+def write(path: PathLike, contents: Contents) -> None:
+    target = local_path(path)
+    if target.is_dir():
+        raise DataError(f"cannot write {path}: it is a folder, so add a file's name")
     try:
-        with partial.open("wb") as file:
+        with replacing(target) as draft, draft.open("wb") as file:
             np.savez(file, format=FORMAT, **contents._asdict())
-        partial.replace(path)
     except OSError as error:
         raise DataError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        partial.unlink(missing_ok=True)
 
 
-def read(path: str | os.PathLike[str]) -> Contents:
+def read(path: PathLike) -> Contents:
+    source = local_path(path)
     try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        with source.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             version = archive["format"].item()
             if version == FORMAT:
                 *settings, keys, values = (archive[name] for name in Contents._fields)
@@ -45,6 +43,6 @@ def read(path: str | os.PathLike[str]) -> Contents:
                 return Contents(kind, capacity, max_load, only_indexed, keys, values)
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror}") from None
-    except (zipfile.BadZipFile, KeyError, ValueError, EOFError) as error:
+    except (zipfile.BadZipFile, KeyError, ValueError, EOFError, RuntimeError) as error:
         raise DataError(f"{path} is damaged, or is not a saved map ({error})") from None
     raise DataError(f"{path} has format {version}, and this ctrlab reads format {FORMAT}: upgrade ctrlab")
