@@ -26,8 +26,12 @@ test: .venv/.has-dev .venv/.tried-psi $(CUPY)
 quick: .venv/.has-dev $(CUPY)
 	$(PYTEST) -m "not slow" $(ARGS)
 
-gpu-check: .venv/.has-dev $(CUPY)
-	PATH="$(CURDIR)/$(BIN):$$PATH" bash scripts/gpu_check.sh
+# This installs nothing unless GPU is set. It runs on the Python that has CuPy: ours, if that was ever given it.
+gpu-check: $(if $(GPU),.venv/.has-dev $(CUPY))
+	@PYTHON="$(if $(GPU)$(wildcard .venv/.has-cuda*),$(BIN)/python,$(PYTHON))" bash scripts/gpu_check.sh $(ARGS)
+
+gpu-kit:
+	@$(PYTHON) scripts/gpu_kit.py $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ctrlab needs Python 3.11 or later: set PYTHON=")'
@@ -50,4 +54,4 @@ lock:
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
 		--extra dev --extra psi pyproject.toml -o constraints.txt
 
-.PHONY: report lab lock quick test gpu-check
+.PHONY: report lab lock quick test gpu-check gpu-kit

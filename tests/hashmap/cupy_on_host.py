@@ -13,7 +13,6 @@ import functools
 import itertools
 import re
 import subprocess
-import tempfile
 import threading
 import weakref
 from collections import deque
@@ -24,9 +23,12 @@ from typing import ClassVar
 
 import numpy as np
 
+from ctrlab.util.files import digest, replacing
+
 __version__ = "stand-in"
 IS_STAND_IN = True
 CARDS = 2
+_KEPT = Path(__file__).with_name("__pycache__")
 _MARGIN = 512
 _RUBBISH = 0xA5
 _running = threading.RLock()  # one queue runs at a time
@@ -313,14 +315,19 @@ def cumsum(array, dtype, out):
 
 @functools.cache
 def _compiled(code, options):
+    """Kept on disk, as CuPy's kernels are, for other processes and later runs."""
+    code = re.sub(r"#define (BULK_BLOCKS|WHOLE_LOADS) .*", "", code)  # only a card's compiler heeds these
     names = re.findall(r"__global__ void (?:__\S+\(.*?\) )?(\w+)\(", code)
     launchers = "".join(f"LAUNCHER({name})\n" for name in names)
-    with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder, "kernels.so")
-        command = ["g++", *options, "-O1", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-shared", "-fPIC", "-pthread"]
-        command += ["-include", Path(__file__).with_name("cuda_on_host.h"), "-xc++", "-", "-o", library]
-        subprocess.run(command, input=f"{code}\n{launchers}", text=True, check=True)
-        return ctypes.CDLL(library)
+    header = Path(__file__).with_name("cuda_on_host.h")
+    library = _KEPT / f"{digest(code, options, header.read_text())}.so"
+    if not library.exists():
+        _KEPT.mkdir(exist_ok=True)
+        with replacing(library) as draft:
+            command = ["g++", *options, "-O1", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-shared", "-fPIC"]
+            command += ["-pthread", "-include", header, "-xc++", "-", "-o", draft]
+            subprocess.run(command, input=f"{code}\n{launchers}", text=True, check=True)
+    return ctypes.CDLL(library)
 
 
 def _word(argument):

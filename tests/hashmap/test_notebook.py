@@ -1,31 +1,50 @@
-"""Notebook 06 down both of its roads: as if on a machine with a GPU, then on one without."""
+"""Notebook 06 down both of its roads, as if with a GPU and without one, and the GPU check whose record it draws."""
 
 import itertools
 import json
 import os
+import signal
 import subprocess
 import sys
+import time
+import zipfile
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-HERE = Path(__file__).parent
-SCRIPT = HERE.parent.parent / "scripts" / "gpu_check.sh"
+from ctrlab import DataError
+from ctrlab.baselines import cuco, gpu_races
+from ctrlab.baselines.hashmaps import Bench
+from ctrlab.lab import gpu_results
+from ctrlab.lab.page import Page
+
+ROOT = Path(__file__).parent.parent.parent
+REHEARSAL = Path(__file__).with_name("rehearsal")
+STEPS = {"agree", "survive", "build", "race", "batches", "memcheck", "synccheck", "racecheck"}
+CASES = list(itertools.product(("int32", "int64"), (0.8, 0.9)))
+
+
+def tables_of(results):
+    return {name: pd.DataFrame(rows) for name, rows in results["tables"].items()}
 
 
 def check_experiments(results):
-    tables = {name: pd.DataFrame(rows) for name, rows in results["tables"].items()}
-    cases = (("int32", "int64"), (0.8, 0.9), ("unique", "uniform", "gaussian"), ("insert", "find", "miss", "erase"))
+    tables = tables_of(results)
+    slots = results["values"]["slots"]
+    expected = itertools.product(CASES, ("unique", "uniform", "gaussian"), ("insert", "find", "miss", "erase"))
+    expected = {(*case, distribution, operation) for case, distribution, operation in expected}
     for table in (tables["static"], tables["dynamic"]):
-        assert set(table.set_index(["type", "load", "distribution", "operation"]).index) == set(
-            itertools.product(*cases)
-        )
-        assert (table["G/s"] * table.ms * 1e6).tolist() == pytest.approx(table["keys"].tolist())
+        assert set(table.set_index(["type", "load", "distribution", "operation"]).index) == expected
         published = table.dropna(subset="published A100 ms")
         assert len(published) == 8 and set(published.distribution) == {"uniform"}
+    assert tables["static"]["keys"].tolist() == pytest.approx((tables["static"].load * slots).tolist(), abs=1)
+    assert set(tables["dynamic"]["keys"]) == {1.5 * slots}
+    first = tables["static"].query("type == 'int64' and load == 0.8 and operation == 'find'").dropna()
+    assert first[["published A100 ms", "published V100 ms"]].values.tolist() == [[13.3, 26.8]]
     reads = tables["probing"].pivot_table("reads", "load", "method")
-    assert reads["stride, hit"].is_monotonic_increasing and reads["stride, hit"].min() >= 1
+    assert reads["stride, hit"].is_monotonic_increasing
+    assert reads.loc[0.8, "stride, hit"] == pytest.approx(1.24, abs=0.05)  # as a simulation of the real table gives
     assert reads.loc[0.9, "stride, hit"] < reads.loc[0.9, "stride, miss"] < reads.loc[0.9, "linear, miss"]
     place = results["values"]["device"].lower()
     wide = tables[f"{place}_wide"]
@@ -35,46 +54,166 @@ def check_experiments(results):
     return tables
 
 
-@pytest.fixture
-def pretend_gpu(host, tmp_path, monkeypatch):
-    """Gives child processes CuPy on host threads, and an nvcc whose every build is cuco_on_host.cpp."""
-    (tmp_path / "cupy.py").write_text(
-        "import sys\nfrom hashmap import cupy_on_host\nsys.modules['cupy'] = cupy_on_host"
-    )
-    subprocess.run(["g++", "-shared", "-fPIC", HERE / "cuco_on_host.cpp", "-o", tmp_path / "built"], check=True)
-    (tmp_path / "nvcc").write_text('#!/bin/sh\nfor last; do :; done\ncp "$(dirname "$0")/built" "$last"\n')
-    (tmp_path / "nvcc").chmod(0o755)
-    (tmp_path / "cuco").mkdir()
-    (tmp_path / "cuco" / "static_map.cuh").touch()
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), str(HERE.parent)]))
-    monkeypatch.setenv("PATH", os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent)]), prepend=os.pathsep)
-    monkeypatch.setenv("CUCO_INCLUDE", str(tmp_path))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return tmp_path
+def check_races(races, ratios):
+    assert sum(method.startswith("cuCollections") for method in set(races.method)) == 14
+    assert {*gpu_races.FORMS, "random reads", "random compare-and-swaps", "pairs copied"} <= set(races.method)
+    ours = ratios[ratios.ours == "ctrlab"]
+    static = {(*case, name) for case in CASES for name in ("insert", "insert in batches", "find", "miss")}
+    growing = set(itertools.product(("int32", "int64"), [0.6], ("dynamic insert", "dynamic find")))
+    assert set(ours.set_index(gpu_races.CASE).index) == static | growing
 
 
-def test_a_gpu_run_is_recorded_and_then_shown_as_recorded(run_notebook, pretend_gpu, monkeypatch):
-    record = pretend_gpu / "figures"
-    places = {
-        "GPU_CHECK_WORK": str(pretend_gpu / "work"),
-        "GPU_CHECK_FIGURES": str(record),
-        "GPU_CHECK_PRESET": "smoke",
-    }
-    subprocess.run(["bash", SCRIPT, "measure"], env=os.environ | places, check=True)
-    measured = json.loads((record / "06_gpu_results.json").read_text())
-    tables = check_experiments(measured)
-    ratios = tables["gpu_ratios"]
-    assert len(ratios) == 4 * 4 + 2 * 3 and (ratios.ratio > 0).all()
-    assert {"insert in batches", "dynamic find"} <= set(ratios.operation)
-    assert sum(method.startswith("cuCollections") for method in set(tables["gpu_races"].method)) == 14
-    assert {"cuCollections, default", "cuCollections at its best", "sort and searchsorted"} <= set(
-        tables["gpu_peers"].method
-    )
-    assert len(list(record.glob("06_gpu_*.png"))) == 4
+def command(out, *arguments):
+    return ["bash", ROOT / "scripts/gpu_check.sh", "--out", out, "--record", out / "figures", *arguments]
 
-    monkeypatch.delenv("PYTHONPATH")
+
+def gpu_check(out, *arguments, **environment):
+    environment = os.environ | {"PYTHON": sys.executable} | environment
+    return subprocess.run(command(out, *arguments), env=environment, capture_output=True, text=True)
+
+
+def record_in(folder):
+    return json.loads((folder / gpu_results.RECORD).read_text())
+
+
+def outcomes_in(folder):
+    return {step["step"]: step["outcome"] for step in record_in(folder)["steps"]}
+
+
+@pytest.mark.slow
+def test_a_rehearsal_runs_every_step_and_is_drawn_as_no_gpus_result(host, run_notebook, tmp_path, monkeypatch):
+    done = gpu_check(tmp_path, "--rehearse", "--smoke", "--minutes", "60")
+    assert done.returncode == 0, done.stdout + done.stderr
+    outcomes = outcomes_in(tmp_path)
+    assert outcomes.keys() == STEPS
+    assert outcomes.pop("batches") in ("passed", "partly skipped")  # torch has no stand-in there
+    assert set(outcomes.values()) == {"passed"}
+    assert "insert in batches" in done.stdout and "Nothing ran on a GPU" in done.stdout
+
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    shown = run_notebook("06_hash_maps", recorded=record)
-    assert shown["values"]["device"] == "CPU" and "gpu_ratios" not in check_experiments(shown)
-    assert [skipped for skipped in shown["skipped"] if "no NVIDIA GPU" in skipped]
-    pd.testing.assert_frame_equal(pd.DataFrame(shown["tables"]["recorded_gpu_ratios"]), ratios)
+    shown = run_notebook("06_hash_maps", recorded=tmp_path)
+    tables = check_experiments(shown)
+    check_races(tables["rehearsed_gpu_races"], tables["rehearsed_gpu_ratios"])
+    titles = [figure["title"] for figure in shown["figures"] if "gpu" in figure["name"]]
+    assert len(titles) == 2 and all("rehearsal with NO GPU" in title for title in titles)
+    assert "cuCollections at its best" not in shown["decision"]
+    assert any("have not yet run on a GPU" in skipped for skipped in shown["skipped"])
+
+
+def test_the_notebook_on_the_stand_in(host, run_notebook, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", f"{REHEARSAL}{os.pathsep}{ROOT / 'tests'}", prepend=os.pathsep)
+    monkeypatch.setenv("PATH", str(REHEARSAL), prepend=os.pathsep)
+    monkeypatch.setenv("CUCO_INCLUDE", str(REHEARSAL))
+    tables = check_experiments(run_notebook("06_hash_maps"))
+    check_races(tables["gpu_races"], tables["gpu_ratios"])
+
+
+@pytest.mark.slow
+def test_a_step_that_fails_or_hangs_stops_no_other(host, tmp_path):
+    """The stand-ins are put on the paths by hand here, and the check must still know them for what they are."""
+    (tmp_path / "compute-sanitizer").write_text(
+        '#!/bin/sh\ncase "$*" in *memcheck*) echo Invalid read; exit 1;; *synccheck*) exec sleep 600;; esac\n'
+    )
+    (tmp_path / "compute-sanitizer").chmod(0o755)
+    paths = {
+        "PATH": os.pathsep.join([str(tmp_path), os.environ["PATH"]]),
+        "PYTHONPATH": os.pathsep.join([str(REHEARSAL), str(ROOT / "tests")]),
+        "PYTHON": sys.executable,
+    }
+    with subprocess.Popen(command(tmp_path, "sanitize"), env=os.environ | paths) as check:
+        while not (tmp_path / gpu_results.RECORD).exists() or len(outcomes_in(tmp_path)) < 2:
+            assert check.poll() is None
+            time.sleep(0.1)
+        check.send_signal(signal.SIGTERM)
+    assert outcomes_in(tmp_path) == {"memcheck": "failed", "racecheck": "passed", "synccheck": "cut short"}
+    assert check.returncode == 1
+
+    late = gpu_check(tmp_path, "batches", "--minutes", "0", **paths)
+    assert late.returncode == 1 and outcomes_in(tmp_path)["batches"] == "cut short"
+    assert len(outcomes_in(tmp_path)) == 4, "the earlier steps were forgotten"
+    assert record_in(tmp_path)["stand_in"] and not (tmp_path / "figures").exists()
+
+
+def test_the_check_without_a_card_is_one_message(tmp_path):
+    done = gpu_check(tmp_path, CUDA_VISIBLE_DEVICES="")
+    assert done.returncode == 1 and "finds no GPU" in done.stderr and "Traceback" not in done.stderr
+    assert not (tmp_path / gpu_results.RECORD).exists()
+
+
+def test_a_kit_brings_only_what_the_machine_lacks(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    import gpu_kit
+
+    wheels = {
+        "numpy-0.1-py3-none-any.whl": ["numpy/__init__.py"],
+        "brought_along-1-py3-none-any.whl": ["brought_along.py"],
+        "libcudf.zip": ["libcudf/include/cuco/static_map.cuh", "libcudf/lib64/libcudf.so"],
+    }
+    for name, files in wheels.items():
+        with zipfile.ZipFile(tmp_path / name, "w") as wheel:
+            for file in files:
+                wheel.writestr(file, "")
+    gpu_kit.pack_headers(tmp_path / "libcudf.zip", tmp_path / gpu_kit.HEADERS)
+    packages, headers = gpu_kit.unpack(tmp_path, tmp_path / "unpacked")
+    assert os.listdir(packages) == ["brought_along.py"]
+    assert os.listdir(headers) == ["cuco"] and (headers / "cuco/static_map.cuh").exists()
+
+
+def test_a_method_that_answers_wrongly_has_no_time(host, host_torch, monkeypatch):
+    monkeypatch.setattr(gpu_races.SortedMap, "find", lambda _, keys: host.zeros(len(keys), keys.dtype))
+    monkeypatch.setattr(gpu_races, "FORMS", {})
+    _, outcome = itertools.islice(gpu_races.Races(Bench("cuda"), {}, slots=2000, repeats=1), 2)
+    assert {run["method"] for run in outcome.runs} == {gpu_races.OURS, gpu_races.WARM, gpu_races.TENSORS}
+    assert len(outcome.failures) == 1 and "wrong value" in outcome.failures[0]
+
+
+def made_up_record(folder, runs):
+    steps = [{"step": "agree", "outcome": "failed"}, {"step": "race", "outcome": "passed"}]
+    record = {"format": 1, "card": "Card X", "stand_in": False, "date": "2026-01-02", "slots": 1000}
+    (folder / gpu_results.RECORD).write_text(json.dumps(record | {"steps": steps, "runs": runs}))
+    return Page("06_hash_maps", folder, "none")
+
+
+def test_a_cards_record_is_labelled_and_set_against_the_best_peer(tmp_path):
+    tuned = next(iter(cuco.TUNED))
+    times = {  # of three runs to insert, and to find
+        "ctrlab": ([2, 1, 9], [4, 4, 4]),
+        cuco.DEFAULT: ([6, 6, 6], [5, 5, 5]),
+        tuned: ([5, 5, 5], [8, 8, 8]),
+        gpu_races.WARM: ([1, 1, 1], [4, 4, 4]),
+        "direct insert": ([4, 4, 4], [4, 4, 4]),
+    }
+    runs = [
+        {"type": "int64", "load": 0.8, "operation": operation, "method": method, "keys": 800, "ms": ms}
+        for method, both in times.items()
+        for operation, repeats in zip(("insert", "find"), both, strict=True)
+        for ms in repeats
+    ]
+    page = made_up_record(tmp_path, runs)
+    sentence = gpu_results.show_record(page, tmp_path)
+    assert sentence.startswith("Recorded on Card X, `StaticMap` does 400k inserts and 200k finds")
+    assert "2.5× and 1.2× the rates" in sentence and sentence.endswith("did not pass: agree.")
+    tables = tables_of(page._results)
+    assert tables["recorded_gpu_ratios"][["method", "ratio"]].values.tolist() == [
+        [tuned, 2.5],
+        [cuco.DEFAULT, 1.25],
+        [tuned, 5],
+    ]
+    assert tables["recorded_gpu_forms"]["direct insert"].tolist() == [0.25, 1]
+    assert [figure["title"][:18] for figure in page._results["figures"]] == ["Recorded on Card X"] * 2
+
+
+def test_a_record_without_races_or_with_damage(tmp_path):
+    page = made_up_record(tmp_path, [])
+    assert "has no race" in gpu_results.show_record(page, tmp_path)
+    (tmp_path / gpu_results.RECORD).write_text("{")
+    with pytest.raises(DataError, match="is damaged"):
+        gpu_results.show_record(page, tmp_path)
+
+
+def test_the_readme_and_the_shipped_record_agree():
+    has_record = (ROOT / "figures" / gpu_results.RECORD).exists()
+    assert not (has_record and record_in(ROOT / "figures")["stand_in"])
+    for page in ("README.md", "docs/hash-maps.md"):
+        text = " ".join((ROOT / page).read_text().split())
+        assert ("yet run on a GPU" in text) != has_record, f"{page} must say whether the kernels have run on a GPU"

@@ -14,7 +14,7 @@ import pytest
 from hashmap.twins import contents, distinct_keys, keys_of_first_page
 
 import ctrlab.hashmap
-from ctrlab.hashmap import DynamicMap, OutOfMemoryError, StaticMap, cpu, cpu_kernels
+from ctrlab.hashmap import DynamicMap, OutOfMemoryError, StaticMap, cpu, cpu_kernels, saved
 from ctrlab.hashmap.arrays import on_host
 
 LIBRARY = ctrlab.hashmap.__path__[0]
@@ -97,7 +97,8 @@ class Outcomes:
         if can_index(table):
             assert sorted(held.values()) == list(range(len(held)))
         table.save(self.folder / "check")
-        assert contents(DynamicMap.load(self.folder / "check")) == held
+        written = saved.read(self.folder / "check")
+        assert dict(zip(written.keys.tolist(), written.values.tolist(), strict=True)) == held
         return held
 
     def check_repeat(self, table):

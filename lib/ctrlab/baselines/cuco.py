@@ -1,11 +1,9 @@
 """NVIDIA's cuCollections as a peer: cuco_map.cu, built with nvcc and called like one of our maps."""
 
 import ctypes
-import hashlib
 import os
 import shutil
 import subprocess
-import tempfile
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
@@ -16,16 +14,18 @@ import numpy as np
 
 from ctrlab.errors import Error
 from ctrlab.hashmap.layout import Array
+from ctrlab.util.files import digest, replacing
 from ctrlab.util.threads import thread_count
 
-DEFAULT, DYNAMIC = "cuCollections, default", "cuCollections, dynamic"
+DEFAULT = "cuCollections, default"
+DYNAMIC = "cuCollections, dynamic"
 DYNAMIC_MAX_LOAD = 0.6  # a constant in its source
 TUNED = {
     f"cuCollections, groups of {group}, buckets of {bucket}": (f"-DGROUP={group}", f"-DBUCKET={bucket}")
-    for group in (1, 2, 4, 8)
-    for bucket in (1, 2, 4)
+    for group in (2, 1, 4, 8)  # the likeliest winners first, in case there is no time to build them all
+    for bucket in (2, 4, 1)
 }
-_CONFIGURATIONS = {DEFAULT: (), DYNAMIC: ("-DDYNAMIC",), **TUNED}
+CONFIGURATIONS = {DEFAULT: (), DYNAMIC: ("-DDYNAMIC",), **TUNED}
 _SOURCE = Path(__file__).with_name("cuco_map.cu")
 _CREATE, _INSERT, _FIND, _DESTROY = range(4)
 
@@ -39,25 +39,32 @@ def _headers() -> Path:
     installed = Path(libcudf.origin).with_name("include") if libcudf and libcudf.origin else ""
     folder = Path(os.environ.get("CUCO_INCLUDE") or installed).absolute()
     if not (folder / "cuco" / "static_map.cuh").exists():
-        raise CucoError("its headers were not found; set CUCO_INCLUDE to the include folder of libcudf 25.12")
+        remedy = "set CUCO_INCLUDE to the include folder of libcudf 25.12, or for the GPU check run `make gpu-kit`"
+        raise CucoError(f"its headers were not found; {remedy}")
     return folder
 
 
-def _build_one(name: str, architecture: str) -> Path:
+def _command(name: str, architecture: str) -> list[str]:
     headers = _headers()
     command = ["nvcc", "-std=c++17", "-O3", "-DNDEBUG", f"-arch=sm_{architecture}", "-shared", "-Xcompiler=-fPIC"]
     command += ["--expt-extended-lambda", "--expt-relaxed-constexpr", f"-I{headers}", f"-I{headers / 'rapids'}"]
-    command += _CONFIGURATIONS[name]
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ctrlab", "cuco")
-    library = folder / f"{hashlib.sha256(repr(command).encode() + _SOURCE.read_bytes()).hexdigest()[:16]}.so"
+    return [*command, *CONFIGURATIONS[name]]
+
+
+def _library(name: str, architecture: str) -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache / "ctrlab" / "cuco" / f"{digest(_command(name, architecture), _SOURCE.read_text(encoding='utf-8'))}.so"
+
+
+def _build_one(name: str, architecture: str) -> Path:
+    library = _library(name, architecture)
     if not library.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as drafts:
-            draft = Path(drafts, library.name)
-            built = subprocess.run([*command, str(_SOURCE), "-o", str(draft)], capture_output=True, text=True)
-            if built.returncode:
-                raise CucoError(f"nvcc could not build {name}: {built.stderr[-600:]}")
-            draft.replace(library)
+        library.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(library) as draft:
+            command = [*_command(name, architecture), str(_SOURCE), "-o", str(draft)]
+            compiler = subprocess.run(command, capture_output=True, text=True)
+            if compiler.returncode:
+                raise CucoError(f"nvcc could not build {name}: {compiler.stderr[-600:]}")
     return library
 
 
@@ -65,8 +72,18 @@ def build(architecture: str) -> dict[str, Path]:
     """A library for each configuration, for a card of a compute capability such as "90". They are kept for reuse."""
     if not shutil.which("nvcc"):
         raise CucoError("nvcc was not found")
-    with ThreadPoolExecutor(thread_count()) as pool:
-        return dict(pool.map(lambda name: (name, _build_one(name, architecture)), _CONFIGURATIONS))
+    with ThreadPoolExecutor(thread_count()) as pool:  # one that fails does not stop the others
+        builds = {name: pool.submit(_build_one, name, architecture) for name in CONFIGURATIONS}
+    return {name: library.result() for name, library in builds.items()}
+
+
+def built(architecture: str) -> dict[str, Path]:
+    """Those that `build` has finished, which may be none."""
+    try:
+        libraries = {name: _library(name, architecture) for name in CONFIGURATIONS}
+    except CucoError:
+        return {}
+    return {name: library for name, library in libraries.items() if library.exists()}
 
 
 class CucoMap:
@@ -76,7 +93,8 @@ class CucoMap:
         self._run = ctypes.CDLL(str(library)).cuco_run
         self._run.argtypes = [ctypes.c_int] * 2 + [ctypes.c_void_p] * 3 + [ctypes.c_size_t]
         self._run.restype = ctypes.c_char_p
-        self._key_bytes, self._map = np.dtype(dtype).itemsize, ctypes.pointer(ctypes.c_void_p())
+        self._key_bytes = np.dtype(dtype).itemsize
+        self._map = ctypes.pointer(ctypes.c_void_p())
         self._call(_CREATE, None, None, slots)
         weakref.finalize(self, self._run, self._key_bytes, _DESTROY, self._map, None, None, 0)
 

@@ -13,9 +13,11 @@ import psutil
 from pandas._libs import hashtable
 
 from ctrlab.errors import UsageError
+from ctrlab.hashmap.cuda_source import OPTIONS, THREADS
 from ctrlab.hashmap.layout import BUCKET_BYTES, Array
 from ctrlab.hashmap.maps import open_device
 from ctrlab.util.native import get, kernel, prefetch, shift_right
+from ctrlab.util.splitmix import GOLDEN, MIX_A
 
 DISTRIBUTIONS = ("unique", "uniform", "gaussian")
 
@@ -34,27 +36,39 @@ def benchmark_keys(distribution: str, count: int, dtype: Any, scale: float, seed
         return np.arange(count, dtype=dtype)
     if distribution == "gaussian":
         return random.normal(1e9, 1e7 * min(scale, 10), count).astype(dtype)
+    # The published uniform keys come from a 32-bit generator, even for int64.
     highest = min(int(2**32 * scale), int(np.iinfo(dtype).max * min(scale, 1)) - 2)
     return random.integers(0, highest, count, dtype)
 
 
 @kernel
 def _random_reads(memory: Array, first: int, count: int) -> int:
-    lines, total, coming = len(memory) // 8, 0, np.zeros(32, np.int64)
+    lines = len(memory) // 8
+    coming = np.zeros(32, np.int64)  # a ring of the places that have been prefetched
+    total = 0
     for i in range(first, first + count):
         total += get(memory, coming[i & 31])
-        mixed = i * 0x1E3779B97F4A7C15
-        mixed = (mixed ^ shift_right(mixed, 32)) * 0x3F58476D1CE4E5B9
+        mixed = i * GOLDEN
+        mixed = (mixed ^ shift_right(mixed, 32)) * MIX_A
         coming[i & 31] = 8 * shift_right(shift_right(mixed, 32) * lines, 32)
         prefetch(memory, coming[i & 31])
     return total
+
+
+def gpu_probe(cupy: Any, name: str, memory: Array, count: int) -> Callable[[], object]:
+    """Work that runs a kernel of random_reads.cu."""
+    constants = f"#define GOLDEN {GOLDEN % 2**64}ull\n#define MIX_A {MIX_A % 2**64}ull\n"
+    source = Path(__file__).with_name("random_reads.cu").read_text(encoding="utf-8")
+    launch = cupy.RawKernel(constants + source, name, options=OPTIONS)
+    return lambda: launch((count // THREADS + 1,), (THREADS,), (memory, memory.nbytes // BUCKET_BYTES, count))
 
 
 class Bench:
     """A device to measure on. `xp` is its array library, and `device` has its bare `gather` and `scatter` of rows."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.is_gpu = name, name != "cpu"
+        self.name = name
+        self.is_gpu = name != "cpu"
         self.device: Any = open_device(name, None)
         self.xp = self.device.xp
 
@@ -85,7 +99,8 @@ class Bench:
         return self.xp.cuda.runtime.memGetInfo()[0]
 
     def workload(self, keys: Array) -> Workload:
-        keys, positions = self.xp.asarray(keys), self.xp.arange(len(keys), dtype=np.int64)
+        keys = self.xp.asarray(keys)
+        positions = self.xp.arange(len(keys), dtype=np.int64)
         queries = keys[positions * 2_654_435_761 % len(keys)]  # a prime, so this is a permutation
         return Workload(keys, positions.astype(keys.dtype), queries, -3 - queries)
 
@@ -94,9 +109,7 @@ class Bench:
         memory = self.device.allocate((size // 8,), np.dtype(np.int64))
         memory.fill(-1)
         if self.is_gpu:
-            source = Path(__file__).with_name("random_reads.cu").read_text(encoding="utf-8")
-            launch = self.xp.RawKernel(source, "random_reads", options=("--std=c++17",))
-            return lambda: launch((count // 256 + 1,), (256,), (memory, size // BUCKET_BYTES, count))
+            return gpu_probe(self.xp, "random_reads", memory, count)
         return lambda: self.device.in_parts(
             lambda part: _random_reads(memory, part.start, part.stop - part.start), count
         )
@@ -134,7 +147,8 @@ class SortedMap:
 
     def insert(self, keys: Array, values: Array) -> None:
         order = self._xp.argsort(keys)
-        self._keys, self._values = keys[order], values[order]
+        self._keys = keys[order]
+        self._values = values[order]
 
     def find(self, keys: Array) -> Array:
         places = self._xp.searchsorted(self._keys[:-1], keys)

@@ -42,11 +42,10 @@ def dtype_of(dtype: DTypeLike, name: str) -> np.dtype[Any]:
 
 def converted(array: Array, dtype: np.dtype[Any], name: str, shape: tuple[int, ...]) -> Array:
     """The array as a C-contiguous one of this type and shape. Floats may be rounded, but integers must fit."""
-    if array.dtype == dtype and array.shape == shape and array.flags.c_contiguous:
-        return array
     if array.dtype != dtype and array.size:
         _check_fit(array, dtype, name)
-    return array.astype(dtype, order="C", copy=False).reshape(shape)
+    array = array.astype(dtype, order="C", copy=False)
+    return array if array.shape == shape else array.reshape(shape)
 
 
 def _check_fit(array: Array, dtype: np.dtype[Any], name: str) -> None:

@@ -194,9 +194,12 @@ class Table:
         self._device = device
         self.layout = layout
         self.pages = pages
-        self.words = cupy.empty(layout.words(pages), layout.word)
+        # One allocation, since a small one may be cut from a large idle block, which can then never go back.
+        memory = cupy.empty(layout.words(pages) + 2, layout.word)
+        self.words = memory[:-2]
         self._table = (self.words, pages, layout.salt)  # most kernels' first arguments
-        self._held = cupy.zeros(1, np.int64)  # the card's count
+        self._held = memory[-2:].view(np.int64)[:1]  # the card's count
+        self._held.fill(0)
         self.count = 0
         self.erased = 0  # in this table's life, so no fewer than its erased slots
 

@@ -1,0 +1,141 @@
+"""Shows the races of the GPU maps on a notebook's page: those just run, or those that `make gpu-check` recorded.
+
+Whatever comes from a record says so in its title, its sentence and its name, and names the card. A rehearsal's record,
+made on the stand-in for CuPy, is drawn too, so that drawing is rehearsed. It is never quoted as a result.
+"""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+from IPython.display import Image, display
+
+from ctrlab.baselines import gpu_races
+from ctrlab.errors import DataError
+from ctrlab.lab import plots
+from ctrlab.lab.page import Page
+
+RECORD = "06_gpu_check.json"
+FORMAT = 1
+_BEST = "cuCollections at its best"
+_DATA = "uniform keys"
+
+
+class Source(NamedTuple):
+    """Where timings come from."""
+
+    where: str  # begins each title
+    hardware: str | None = None  # this machine's, if None
+    prefix: str = ""  # of the names of figures and tables
+
+
+def show_races(page: Page, runs: list[gpu_races.Run], slots: int, source: Source) -> str:
+    """Returns a sentence about the result, or nothing if the first race had not ended."""
+    table = gpu_races.medians(runs)
+    page.table(f"{source.prefix}gpu_races", table, show=False)
+    main_case = table[(table.type == "int64") & (table.load == 0.8)]
+    finishers = set(main_case.method[main_case.operation == "find"])
+    has_peer = gpu_races.SORTING in finishers or len(gpu_races.best_of_cuco(main_case[main_case.operation == "find"]))
+    if gpu_races.OURS not in finishers or not has_peer:
+        return ""
+    note = f"{slots:,} slots. Medians of {table.repeats.max()}, by the wall clock."
+    sentence = _show_peers(page, main_case, source, note)
+    ratios = gpu_races.ratios(table)
+    if len(ratios):
+        _show_ratios(page, ratios, source, note)
+    page.say(f"{source.where}, other forms of our kernels. Above 1, a form is faster than the one that ships.")
+    page.table(f"{source.prefix}gpu_forms", gpu_races.forms(table))
+    return sentence
+
+
+def _show_peers(page: Page, table: pd.DataFrame, source: Source, note: str) -> str:
+    best = gpu_races.best_of_cuco(table).assign(method=_BEST)
+    shown = pd.concat([table, best]).set_index(["operation", "method"])
+    peer = _BEST if len(best) else gpu_races.SORTING
+    inserts, finds = (shown.rate[operation, gpu_races.OURS] for operation in ("insert", "find"))
+    insert_gain = plots.times(inserts / shown.rate["insert", peer])
+    find_gain = plots.times(finds / shown.rate["find", peer])
+    title = f"{source.where}, ctrlab inserts {insert_gain} and finds {find_gain} as fast as {peer}"
+
+    methods = [gpu_races.OURS, _BEST, "cuCollections, default", gpu_races.SORTING]
+    limits = {"insert": "random compare-and-swaps", "find": "random reads", "miss": "random reads"}
+    figure, panels = plots.canvas(title, panels=3, height=3.4, sharey=True)
+    for axes, (operation, limit) in zip(panels, limits.items(), strict=True):
+        rows = [*((operation, method) for method in methods), ("limit", limit)]
+        bars = shown.reindex(rows).reset_index(drop=True).assign(method=[*methods, "limit of random accesses"])
+        plots.draw_bars(axes, bars, "rate", f"{operation}, keys a second", room=1.6)
+        axes.locator_params("x", nbins=2)
+    note += " The limit is one compare-and-swap for an insert and one read for a search."
+    data = "uniform int64 keys at a load of 0.8"
+    page.figure(f"{source.prefix}gpu_peers", figure, shown.reset_index(), note, data, source.hardware)
+    if copied := shown.rate.get(("limit", "pairs copied")):
+        speed = f"a bare copy moves {plots.short(copied)} pairs a second"
+        page.say(f"{source.where}, {speed}. A large insert moves each pair three times.")
+    return (
+        f"{source.where}, `StaticMap` does {plots.short(inserts)} inserts and {plots.short(finds)} finds a second at "
+        f"a load of 0.8, {insert_gain} and {find_gain} the rates of {peer}."
+    )
+
+
+def _show_ratios(page: Page, ratios: pd.DataFrame, source: Source, note: str) -> None:
+    ours = ratios.ratio[ratios.ours == gpu_races.OURS]
+    title = (
+        f"{source.where}, ctrlab is faster than the best of cuCollections in {(ours > 1).sum()} of {len(ours)} races"
+    )
+    form = ratios.ours.str.removeprefix(gpu_races.OURS)
+    labelled = ratios.assign(race=ratios.operation + form + ", load " + ratios.load.astype(str))
+    races = labelled.sort_values("load", kind="stable").race.unique()
+    figure, panels = plots.canvas(title, panels=2, height=1.9 + 0.24 * len(races), sharey=True)
+    for axes, dtype in zip(panels, ("int64", "int32"), strict=True):
+        bars = labelled[labelled.type == dtype].set_index("race").reindex(races).reset_index()
+        plots.draw_bars(axes, bars, "ratio", f"{dtype}: times as fast", by="race")
+        axes.axvline(1, color=plots.DARK, linewidth=0.8, zorder=0)
+    note += " The line is the fastest configuration of cuCollections in that race."
+    page.figure(f"{source.prefix}gpu_ratios", figure, ratios, note, _DATA, source.hardware)
+
+
+def show_record(page: Page, folder: Path) -> str:
+    """Returns a sentence about the result, or nothing if the folder has none from a card."""
+    if not (folder / RECORD).exists():
+        return _show_notebook_record(page, folder)
+    record = _read(folder / RECORD)
+    if record["stand_in"]:
+        source = Source("In a rehearsal with NO GPU", "a stand-in for a GPU, so the times mean nothing", "rehearsed_")
+    else:
+        source = Source(f"Recorded on {record['card']}", f"{record['card']}, recorded on {record['date']}", "recorded_")
+    page.say(f"{source.where}, on {record['date']}, and not measured by this notebook. The steps of the check were:")
+    page.table(f"{source.prefix}gpu_steps", pd.DataFrame(record["steps"]))
+    sentence = show_races(page, record["runs"], record["slots"], source)
+    if record["stand_in"]:
+        return ""
+    sentence = sentence or f"{source.where}, the check has no race to show."
+    unpassed = [step["step"] for step in record["steps"] if step["outcome"] != "passed"]
+    return f"{sentence} These steps of that check did not pass: {', '.join(unpassed)}." if unpassed else sentence
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise DataError(f"{path} is damaged ({error}): delete it, or run `make gpu-check` again") from None
+    if not isinstance(record, dict) or record.get("format") != FORMAT:
+        raise DataError(f"{path} is not a GPU check of format {FORMAT}: delete it, or run `make gpu-check` again")
+    return record
+
+
+def _show_notebook_record(page: Page, folder: Path) -> str:
+    """Version 0.1.0 recorded the notebook's own results and pictures."""
+    path = folder / "06_gpu_results.json"
+    if not path.exists():
+        return ""
+    earlier = json.loads(path.read_bytes())
+    sentence = f"Recorded earlier, not measured here: {earlier['values']['hardware']}. {earlier['decision']}"
+    page.say(sentence)
+    for name in ("gpu_ratios", "static_uniform", "dynamic_uniform", "wide_ratios"):
+        if name in earlier["tables"]:
+            page.say(f"Recorded: `{name}`.")
+            page.table(f"recorded_{name}", pd.DataFrame(earlier["tables"][name]))
+    for picture in sorted(folder.glob("06_gpu_*.png")):
+        display(Image(picture, width=760, alt=f"Recorded: {picture.stem}"))
+    return sentence
