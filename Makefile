@@ -26,8 +26,9 @@ test: .venv/.has-dev .venv/.tried-psi $(CUPY)
 quick: .venv/.has-dev $(CUPY)
 	$(PYTEST) -m "not slow" $(ARGS)
 
-# This installs nothing unless GPU is set. It runs on the Python that has CuPy: ours, if that was ever given it.
+# This fetches nothing unless GPU is set. It runs on the Python that has CuPy: ours, if that was ever given it.
 gpu-check: $(if $(GPU),.venv/.has-dev $(CUPY))
+	-@$(if $(GPU),$(BIN)/python scripts/gpu_kit.py --headers-only)
 	@PYTHON="$(if $(GPU)$(wildcard .venv/.has-cuda*),$(BIN)/python,$(PYTHON))" bash scripts/gpu_check.sh $(ARGS)
 
 gpu-kit:

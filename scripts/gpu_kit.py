@@ -64,21 +64,23 @@ def main() -> None:
     parser.add_argument("--python", default=platform.python_version(), help="the version on the GPU's machine")
     parser.add_argument("--machine", default="x86_64", choices=["x86_64", "aarch64"], help="its processor")
     parser.add_argument("--kit", type=Path, default=KIT, help="the folder to fill")
+    parser.add_argument("--headers-only", action="store_true", help="for a machine that has the packages")
     args = parser.parse_args()
 
     args.kit.mkdir(parents=True, exist_ok=True)
-    for earlier in args.kit.glob("*.whl"):  # they may be for another Python
-        earlier.unlink()
-    wanted = args.packages or [*PACKAGES, *NEEDS_TORCH]
     target = (args.python, args.machine)
-    _download([name for name in wanted if name not in NEEDS_TORCH], args.kit, *target)
-    _download([name for name in wanted if name in NEEDS_TORCH], args.kit, *target, "--no-deps")
+    if not args.headers_only:
+        for earlier in args.kit.glob("*.whl"):  # they may be for another Python
+            earlier.unlink()
+        wanted = args.packages or [*PACKAGES, *NEEDS_TORCH]
+        _download([name for name in wanted if name not in NEEDS_TORCH], args.kit, *target)
+        _download([name for name in wanted if name in NEEDS_TORCH], args.kit, *target, "--no-deps")
     if not (args.kit / HEADERS).exists():
         with tempfile.TemporaryDirectory() as folder:
             _download([HEADERS_WHEEL], Path(folder), *target, "--no-deps")
             pack_headers(next(Path(folder).glob("*.whl")), args.kit / HEADERS)
     size = sum(file.stat().st_size for file in args.kit.iterdir())
-    print(f"{args.kit} holds {size / 1e6:.0f} MB. Copy it with this checkout, and run `make gpu-check` there.")
+    print(f"{args.kit} holds {size / 1e6:.0f} MB. `make gpu-check` finds it as gpu-kit in any copy of the checkout.")
 
 
 if __name__ == "__main__":

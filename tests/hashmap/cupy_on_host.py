@@ -106,6 +106,9 @@ class Device:
     def __init__(self, number=None):
         self.id = _current.card if number is None else number
 
+    def __eq__(self, other):
+        return self.id == other.id
+
     def __enter__(self):
         _current.outer_cards.append(_current.card)
         _current.card = self.id
@@ -239,7 +242,7 @@ class ndarray:
         self.memory = memory
 
     def __getattr__(self, name):
-        if name in ("dtype", "shape", "size", "itemsize", "nbytes", "flags"):
+        if name in ("dtype", "shape", "size", "itemsize", "nbytes", "strides", "flags"):
             return getattr(self.host, name)
         raise AttributeError(name)
 
@@ -249,7 +252,7 @@ class ndarray:
 
     @property
     def data(self):
-        return SimpleNamespace(ptr=self.host.ctypes.data)
+        return SimpleNamespace(ptr=self.host.ctypes.data, device_id=self.device.id)
 
     def get(self):
         _current.streams[self.device.id].synchronize()

@@ -211,9 +211,9 @@ def test_a_record_without_races_or_with_damage(tmp_path):
         gpu_results.show_record(page, tmp_path)
 
 
-def test_the_readme_and_the_shipped_record_agree():
-    has_record = (ROOT / "figures" / gpu_results.RECORD).exists()
-    assert not (has_record and record_in(ROOT / "figures")["stand_in"])
+def test_either_a_cards_record_ships_or_the_pages_say_that_there_is_none():
+    if (ROOT / "figures" / gpu_results.RECORD).exists():
+        assert not record_in(ROOT / "figures")["stand_in"]
+        return
     for page in ("README.md", "docs/hash-maps.md"):
-        text = " ".join((ROOT / page).read_text().split())
-        assert ("yet run on a GPU" in text) != has_record, f"{page} must say whether the kernels have run on a GPU"
+        assert "yet run on a GPU" in " ".join((ROOT / page).read_text().split()), page

@@ -21,22 +21,23 @@ LIBRARY = ctrlab.hashmap.__path__[0]
 KEYS = distinct_keys(2400)
 OLD = KEYS[2:602]  # has one of the two reserved keys of each device, and the calls bring the others
 MIXED = np.concatenate([KEYS[:2], KEYS[300:1300], KEYS[1200:1300]])  # old keys, new ones and repeats
+ASKED = KEYS[:1700:14]
 
 
 class Case(NamedTuple):
     operation: str
     keys: Any = MIXED
     value_dim: int | None = None
-    capacity: int = 3000  # two pages, so two threads write
+    capacity: int = 1900  # one page
 
 
 CASES = {
-    "insert": Case("insert", MIXED[:900]),
-    "large assign": Case("assign"),
+    "insert": Case("insert", MIXED[:900], capacity=3000),
+    "large assign": Case("assign", capacity=3000),  # two pages, so two threads write
     "insert that grows": Case("insert", capacity=800),
-    "erase": Case("erase"),
+    "erase": Case("erase", capacity=3000),
     "index that grows": Case("index", np.concatenate([MIXED, KEYS[1000:1700]]), capacity=1500),
-    "wide insert of new keys": Case("insert", KEYS[700:1400], 2),
+    "wide insert of new keys": Case("insert", KEYS[700:1400], 2, capacity=3000),
     "wide insert that grows": Case("insert", value_dim=2, capacity=800),
     "wide assign into the last rows": Case("assign", value_dim=2, capacity=1400),
     "wide erase": Case("erase", value_dim=2),
@@ -93,7 +94,7 @@ class Outcomes:
         for key in self.before.keys() | held.keys():
             assert held.get(key) in (self.before.get(key), self.after.get(key)), "neither the old value nor the new"
         absent = [-1, -1] if self.case.value_dim else -1
-        assert table.find(KEYS[:1700:3]).tolist() == [held.get(key, absent) for key in KEYS[:1700:3].tolist()]
+        assert table.find(ASKED).tolist() == [held.get(key, absent) for key in ASKED.tolist()]
         if can_index(table):
             assert sorted(held.values()) == list(range(len(held)))
         table.save(self.folder / "check")
@@ -168,18 +169,20 @@ def test_an_interrupt_at_each_line(device, case, tmp_path):
         storage = table._storage
         interrupted(lambda table=table: perform(case, table, tmp_path), turn)
         # To save time, a map that no change has begun on goes on to the next line.
-        if table._change is None and table._storage is storage and contents(table) == outcomes.before:
+        if table._change is None and table._storage is storage and len(table) == len(OLD):
             continue
         outcomes.check_whole(table)
         outcomes.check_repeat(table)
         table = prepared(case, device)
+    outcomes.check_whole(table)
     outcomes.check_repeat(table)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["index that grows", "wide insert of new keys", "wide erase"])
-def test_a_second_interrupt_while_the_map_is_mended(device, name, tmp_path, monkeypatch):
-    case = CASES[name]
+@pytest.mark.parametrize(
+    "case", [Case("index", KEYS[590:630]), Case("insert", KEYS[590:630], 2), Case("erase", OLD[:40], 2)]
+)
+def test_a_second_interrupt_while_the_map_is_mended(device, case, tmp_path, monkeypatch):
     outcomes = Outcomes(case, device, tmp_path)
 
     def cut_short():

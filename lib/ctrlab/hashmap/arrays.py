@@ -93,6 +93,8 @@ def on_card(array: Array, card: Any) -> Array:
 
 def like(given: Any, result: Any) -> Any:
     """The result as the kind of array that was given, and on its device."""
+    if type(given) is type(result) and given.device == result.device:
+        return result
     if is_tensor(given):
         if not is_tensor(result):
             result = sys.modules["torch"].from_numpy(on_host(result))

@@ -106,6 +106,10 @@ class Device:
         parts = [slice(start, stop) for start, stop in _ranges(count, threads)]
         self.together(lambda thread: work(parts[thread]), threads)
 
+    def is_ready(self, array: Any, dtype: np.dtype[Any]) -> bool:
+        """Whether the kernels can take this as it is, which spares the usual call every other check."""
+        return type(array) is np.ndarray and array.dtype == dtype and array.strides == (dtype.itemsize,)
+
     def adopt(self, array: Any) -> Array:
         """A NumPy, CuPy or torch array as this device's own kind, copied only if it is elsewhere."""
         if is_tensor(array):

@@ -34,10 +34,6 @@ def _kernel(key: np.dtype[Any], value: np.dtype[Any], tuning: Tuning, name: str)
     return cupy.RawKernel(cuda_source.source(key, value, tuning), name, options=cuda_source.OPTIONS)
 
 
-def _is_cuda_tensor(array: Any) -> bool:
-    return getattr(array, "is_cuda", False)
-
-
 class _TorchStream(NamedTuple):
     """What `Stream.from_external` takes, which the streams of older releases of torch are not."""
 
@@ -70,9 +66,12 @@ class Device:
 
     def run(self, work: Callable[..., _Result], *given: Any) -> _Result:
         """`work(*given)` on this card and on the stream that the given arrays belong to."""
+        self._torch = None
+        for array in given:
+            if getattr(array, "is_cuda", False):
+                self._torch = sys.modules["torch"]
         with self._card:
             cupy_stream = cupy.cuda.get_current_stream()
-            self._torch = sys.modules["torch"] if any(map(_is_cuda_tensor, given)) else None
             if not self._torch:
                 return self._run_on(cupy_stream, work, given)
             stream = cupy.cuda.Stream.from_external(_TorchStream(self._torch.cuda.current_stream(self._card.id)))
@@ -111,10 +110,14 @@ class Device:
             blocks = (threads + block - 1) // block
             _kernel(layout.key, layout.value, self.tuning, name)((blocks,), (block,), arguments)
 
+    def is_ready(self, array: Any, dtype: np.dtype[Any]) -> bool:
+        is_here = type(array) is cupy.ndarray and array.data.device_id == self._card.id
+        return is_here and array.dtype == dtype and array.strides == (dtype.itemsize,)
+
     def adopt(self, array: Any) -> Array:
         if isinstance(array, cupy.ndarray):
             return arrays.on_card(array, self._card)
-        if _is_cuda_tensor(array):
+        if getattr(array, "is_cuda", False):
             # A bare capsule brings no wait with it, and none is needed on torch's own stream.
             return cupy.from_dlpack(self._torch.utils.dlpack.to_dlpack(array.detach().to(self.name)))
         array = array.numpy(force=True) if arrays.is_tensor(array) else np.asarray(array)
@@ -124,7 +127,7 @@ class Device:
 
     def result(self, given: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         """A tensor's answer lies in torch's own memory, so that `record_stream` protects it."""
-        if _is_cuda_tensor(given):
+        if getattr(given, "is_cuda", False):
             return self._torch.empty(shape, dtype=getattr(self._torch, dtype.name), device=self.name)
         return cupy.empty(shape, dtype)
 

@@ -350,14 +350,18 @@ class _Map:
         return self._device.adopt(array)
 
     def _keys(self, keys: Any) -> tuple[Array, tuple[int, ...]]:
+        if self._device.is_ready(keys, self.key_dtype) and len(keys) < MOST_KEYS:
+            return keys, keys.shape
         array = self._adopt(keys, "keys")
         if array.size >= MOST_KEYS:
             raise UsageError(f"one call takes fewer than {MOST_KEYS:,} keys, not {array.size:,}: pass them in parts")
         return arrays.converted(array, self.key_dtype, "keys", (array.size,)), array.shape
 
     def _values(self, values: Any, key_shape: tuple[int, ...], count: int) -> Array:
-        array = self._adopt(values, "values")
         wanted = key_shape + self._value_shape
+        if self._device.is_ready(values, self.value_dtype) and values.shape == wanted == (count,):
+            return values
+        array = self._adopt(values, "values")
         if array.shape != wanted and (array.size or count):
             raise UsageError(f"keys of shape {key_shape} need values of shape {wanted}, not {array.shape}")
         return arrays.converted(array, self.value_dtype, "values", (count, *self._value_shape))
@@ -367,7 +371,8 @@ class _Map:
     ) -> tuple[Any, Array]:
         """An array to return, and a flat view of it to fill."""
         result = self._device.result(keys, key_shape + value_shape, dtype)
-        return result, self._device.adopt(result).reshape((math.prod(key_shape), *value_shape))
+        out = self._device.adopt(result) if arrays.is_tensor(result) else result
+        return result, out if len(key_shape) == 1 else out.reshape((math.prod(key_shape), *value_shape))
 
     # Room.
 
@@ -398,10 +403,12 @@ class _Map:
     def _make_room(self, keys: Array) -> None:
         capacity, table, _ = self._storage
         limit = self._limit(capacity)
+        if table.count + len(keys) <= limit and not table.erased:
+            return
         count = table.count + self._count_new(keys, limit - table.count)
         if count > limit:
             self._rebuild(self._capacity_for(count))
-        elif table.erased and table.erased > (self.slots - count) // 3:  # they lengthen searches as keys do
+        elif table.erased > (self.slots - count) // 3:  # erased slots lengthen searches as full ones do
             self._rebuild(capacity)
 
     def _new_storage(self, capacity: int) -> _Storage:

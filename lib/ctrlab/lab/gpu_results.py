@@ -66,7 +66,7 @@ def _show_peers(page: Page, table: pd.DataFrame, source: Source, note: str) -> s
         bars = shown.reindex(rows).reset_index(drop=True).assign(method=[*methods, "limit of random accesses"])
         plots.draw_bars(axes, bars, "rate", f"{operation}, keys a second", room=1.6)
         axes.locator_params("x", nbins=2)
-    note += " The limit is one compare-and-swap for an insert and one read for a search."
+    note += " The limit is one compare-and-swap for a direct insert and one read for a search."
     data = "uniform int64 keys at a load of 0.8"
     page.figure(f"{source.prefix}gpu_peers", figure, shown.reset_index(), note, data, source.hardware)
     if copied := shown.rate.get(("limit", "pairs copied")):
@@ -90,6 +90,9 @@ def _show_ratios(page: Page, ratios: pd.DataFrame, source: Source, note: str) ->
     for axes, dtype in zip(panels, ("int64", "int32"), strict=True):
         bars = labelled[labelled.type == dtype].set_index("race").reindex(races).reset_index()
         plots.draw_bars(axes, bars, "ratio", f"{dtype}: times as fast", by="race")
+        for bar in axes.patches:
+            bar.set_color(plots.BLUE)
+        axes.set_xlim(0, 1.25 * max(1, ratios.ratio.max()))
         axes.axvline(1, color=plots.DARK, linewidth=0.8, zorder=0)
     note += " The line is the fastest configuration of cuCollections in that race."
     page.figure(f"{source.prefix}gpu_ratios", figure, ratios, note, _DATA, source.hardware)
