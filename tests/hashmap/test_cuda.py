@@ -127,9 +127,11 @@ def test_a_change_waits_for_a_search_on_another_stream(host):
 def test_a_map_outlives_a_search_on_another_stream(host):
     table = StaticMap(10, device="cuda")
     table.insert([1], [10])
+    first = host.cuda.get_current_stream()
     with host.cuda.Stream():
         found = table.find(late(host, [1]))
         del table
+        first.synchronize()  # which may now reuse the table's memory
         assert found.get().tolist() == [10]
 
 
