@@ -153,3 +153,59 @@ def test_large_text_errors(tmp_path):
         rows[4]
     with pytest.raises(ctrlab.Error, match="does not fit"):
         recipes.LargeTxtDataset(tmp_path / "rows", [0, 5, 4000])[1]
+
+
+class Doubled(recipes.IterableCriteoDataset):
+    def process_line(self, line):
+        x, y = super().process_line(line)
+        assert line.endswith("\n") and line.count("\t") == 39 and self.word2id
+        return 2 * x, y
+
+
+@pytest.mark.parametrize("workers", [{}, {"num_workers": 1, "multiprocessing_context": "fork"}])
+def test_a_subclass_makes_its_own_items_of_the_same_lines(root, workers):
+    usual = dataset(root)
+    doubled = pickle.loads(pickle.dumps(Doubled(usual.file_list, 16, usual.word2id, buffer_size=50)))
+    for (x, y), (usual_x, usual_y) in zip(DataLoader(doubled, None, **workers), usual, strict=True):
+        assert torch.equal(x, 2 * usual_x) and x.dtype == y.dtype == torch.float32 and y == usual_y
+
+
+def test_one_segment_cannot_be_split_and_the_remedies_work(tmp_path):
+    write_log(tmp_path / "train.txt", ROWS)
+    recipes.segment(tmp_path, "train")
+    recipes.build_word2id(tmp_path / "train.txt", tmp_path / "word2id.pkl")
+    with pytest.raises(ctrlab.UsageError, match=r"lines=N.* train_percent=1"):
+        recipes.create_iterable_criteo_dataset(tmp_path)
+    assert len(recipes.create_iterable_criteo_dataset(tmp_path, train_percent=1)[0]) == 410
+    recipes.segment(tmp_path, "train", lines=41)
+    assert list(map(len, recipes.create_iterable_criteo_dataset(tmp_path)[:2])) == [369, 41]
+
+
+def test_what_has_no_effect_or_comes_twice_is_named(root):
+    with pytest.warns(ctrlab.DataWarning, match="train_percent has no effect"):
+        recipes.create_iterable_criteo_dataset(root, train_percent=0.5)
+    with pytest.warns(ctrlab.DataWarning, match="listed twice"):
+        recipes.IterableCriteoDataset([root / "val.txt"] * 2, 1, {})
+
+
+@pytest.mark.parametrize(
+    ("transform", "dtype", "first"),
+    [
+        (lambda row: row.astype(np.int64) + 2**40, torch.int64, [2**40 + 1, 2**40 + 2]),
+        (lambda row: torch.tensor(row).int(), torch.int32, [1, 2]),
+        (lambda row: [int(value) for value in row], torch.int64, [1, 2]),
+        (lambda row: row.astype(np.float64) / 2, torch.float32, [0.5, 1]),
+        (lambda row: [1, 0.5], torch.float32, [1, 0.5]),
+    ],
+)
+def test_a_transforms_integers_keep_their_type(tmp_path, transform, dtype, first):
+    (tmp_path / "rows").write_text("1 2\n" * 5)
+    rows = recipes.LargeTxtDataset(tmp_path / "rows", range(0, 20, 4), transform=transform)
+    (batch,) = DataLoader(rows, 5)
+    assert batch.dtype == rows[0].dtype == dtype and batch[0].tolist() == first
+
+
+def test_a_transform_that_raises_stop_iteration_does_not_end_the_epoch(tmp_path):
+    (tmp_path / "rows").write_text("1 2\n")
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(DataLoader(recipes.LargeTxtDataset(tmp_path / "rows", [0], transform=lambda row: next(iter(())))))

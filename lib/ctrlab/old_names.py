@@ -20,13 +20,14 @@ MOVED = {
     "ctrlab.widedeep.rows": "ctrlab.training.rows",
 }
 SPLIT = {
-    "ctrlab.epochs": ["ctrlab.loading.epochs"],
+    "ctrlab.epochs": ["ctrlab.loading.legs", "ctrlab.loading.old_pickles"],
     "ctrlab.manifest": ["ctrlab.store.manifest", "ctrlab.util.files"],
     "ctrlab.native": ["ctrlab.util.native", "ctrlab.util.threads"],
     "ctrlab.preparing.plan": ["ctrlab.preparing.settings", "ctrlab.preparing.sources"],
     "ctrlab.streams": [
         "ctrlab.loading.devices",
         "ctrlab.loading.sharding",
+        "ctrlab.loading.steps",
         "ctrlab.util.checks",
         "ctrlab.util.threads",
     ],

@@ -16,7 +16,8 @@ from ctrlab.errors import UsageError
 from ctrlab.util.native import get, kernel, put, shift_right, trailing_zeros
 from ctrlab.util.splitmix import random_bits
 
-Rows = NDArray[np.int64]
+RowNumbers = NDArray[np.int64]
+Rows = RowNumbers  # its released name
 KINDS = (None, "reservoir", "block", "global")
 BLOCK_ROWS = 2048  # long enough for a disk to read at nearly its sequential speed
 FEWEST_BLOCKS = 16  # in a buffer; a small buffer gets shorter blocks rather than fewer
@@ -32,17 +33,17 @@ class Order:
     def __len__(self) -> int:
         return self._rows
 
-    def __getitem__(self, positions: slice) -> Rows:
+    def __getitem__(self, positions: slice) -> RowNumbers:
         return self._rows_at(np.arange(*positions.indices(self._rows), dtype=np.int64))
 
-    def take(self, positions: ArrayLike) -> Rows:
+    def take(self, positions: ArrayLike) -> RowNumbers:
         """The row numbers that come at these positions of the epoch."""
         wanted = np.array(positions, dtype=np.int64)
         if len(wanted) and not 0 <= wanted.min() <= wanted.max() < self._rows:
             raise IndexError(f"positions must be from 0 to {self._rows - 1}")
         return self._rows_at(wanted)
 
-    def _rows_at(self, positions: Rows) -> Rows:
+    def _rows_at(self, positions: RowNumbers) -> RowNumbers:
         """May overwrite its argument."""
         return positions
 
@@ -54,7 +55,7 @@ class Global(Order):
         super().__init__(rows)
         self._key = key
 
-    def _rows_at(self, positions: Rows) -> Rows:
+    def _rows_at(self, positions: RowNumbers) -> RowNumbers:
         _permute(positions, self._rows, self._key)
         return positions
 
@@ -67,9 +68,11 @@ class Reservoir(Order):
 
     def __init__(self, rows: int, key: int, buffer_size: int) -> None:
         super().__init__(rows)
-        self._key, self._buffer, self._reached = key, np.arange(min(buffer_size, rows), dtype=np.int64), 0
+        self._key = key
+        self._buffer = np.arange(min(buffer_size, rows), dtype=np.int64)
+        self._reached = 0  # the position that the buffer is ready for
 
-    def _rows_at(self, positions: Rows) -> Rows:
+    def _rows_at(self, positions: RowNumbers) -> RowNumbers:
         self._reached = _replay(positions, self._buffer, self._reached, self._rows, self._key)
         return positions
 
@@ -88,7 +91,7 @@ class Blocks(Order):
         longest = max(1, min(BLOCK_ROWS, rows // self.windows // FEWEST_BLOCKS))
         self._block_rows = 1 << (longest.bit_length() - 1)  # a power of two spares a division for every row
 
-    def _rows_at(self, positions: Rows) -> Rows:
+    def _rows_at(self, positions: RowNumbers) -> RowNumbers:
         _from_blocks(positions, self._rows, self.windows, self._block_rows, self._key)
         return positions
 
@@ -98,20 +101,31 @@ class Blocks(Order):
     def blocks(self, window: int) -> list[tuple[int, int]]:
         """The ranges of rows that a window is made of."""
         starts, sizes = _blocks(window, self._rows, self.windows, self._block_rows, self._key)
-        ranges = list(zip(starts.tolist(), (starts + sizes).tolist(), strict=True))
-        wrapped = [(0, stop - self._rows) for _, stop in ranges if stop > self._rows]
-        return sorted([(start, min(stop, self._rows)) for start, stop in ranges if stop > start] + wrapped)
+        ranges = []
+        for start, size in zip(starts.tolist(), sizes.tolist(), strict=True):
+            if size:
+                ranges.append((start, min(start + size, self._rows)))
+            if start + size > self._rows:  # it goes on at row 0
+                ranges.append((0, start + size - self._rows))
+        return sorted(ranges)
+
+
+def check_kind(kind: str | None) -> str | None:
+    if kind not in KINDS:
+        raise UsageError(f'shuffle must be None, "reservoir", "block" or "global", not {kind!r}')
+    return kind
 
 
 def order(kind: str | None, rows: int, seed: int = 0, epoch: int = 0, buffer_size: int = 100_000) -> Order:
     """`kind` is None, "reservoir", "block" or "global". Only the reservoir and the block order have a buffer."""
-    if kind not in KINDS:
-        raise UsageError(f'shuffle must be None, "reservoir", "block" or "global", not {kind!r}')
+    check_kind(kind)
     if buffer_size < 1:
         raise UsageError(f"buffer_size must be 1 or more rows, not {buffer_size}")
-    rows, buffer_size = int(rows), int(buffer_size)
+    rows = int(rows)
+    buffer_size = int(buffer_size)
     # Of the pair, not of the sum: epoch 1 of seed 0 must not be epoch 0 of seed 1.
-    key = int.from_bytes(hashlib.blake2b(f"{seed},{epoch}".encode(), digest_size=8).digest(), "little", signed=True)
+    hashed = hashlib.blake2b(f"{seed},{epoch}".encode(), digest_size=8).digest()
+    key = int.from_bytes(hashed, "little", signed=True)
     if kind == "reservoir":
         return Reservoir(rows, key, buffer_size)
     if kind == "block":
@@ -164,12 +178,13 @@ def _scramble(half: int, key: int) -> int:
 
 
 @kernel
-def _feistel(values: Rows, start: int, stop: int, low_bits: int, highs: int, key: int) -> None:
+def _feistel(values: RowNumbers, start: int, stop: int, low_bits: int, highs: int, key: int) -> None:
     """Apply a permutation of `range(highs << low_bits)`. Each round adds a hash of one half of a value to the other."""
     for pair in range(4):  # with fewer rounds, neighbours in a small log stay measurably related
         keys = random_bits(key, pair)
         for i in range(start, stop):
-            high, low = shift_right(get(values, i), low_bits), get(values, i) & ((1 << low_bits) - 1)
+            high = shift_right(get(values, i), low_bits)
+            low = get(values, i) & ((1 << low_bits) - 1)
             high += _below(_scramble(low, keys), highs)
             high = high - highs if high >= highs else high
             low ^= shift_right(_scramble(high, shift_right(keys, 32)) & _LOW_32, 32 - low_bits)
@@ -177,7 +192,7 @@ def _feistel(values: Rows, start: int, stop: int, low_bits: int, highs: int, key
 
 
 @kernel
-def _permute(values: Rows, size: int, key: int) -> None:
+def _permute(values: RowNumbers, size: int, key: int) -> None:
     """Replace each value by its image under a permutation of `range(size)`."""
     low_bits = 4  # a network on fewer than 16 × 16 values reaches some permutations far more often than others
     while size >> (2 * low_bits + 1):
@@ -191,18 +206,23 @@ def _permute(values: Rows, size: int, key: int) -> None:
 
 
 @kernel
-def _replay(positions: Rows, buffer: Rows, reached: int, rows: int, key: int) -> int:
+def _replay(positions: RowNumbers, buffer: RowNumbers, reached: int, rows: int, key: int) -> int:
     """Replace each position by the row that the reservoir emits there. Returns how many it has emitted by then."""
     size = len(buffer)
     for i in range(len(positions)):
-        position, emitted = get(positions, i), 0
-        if position < reached:
-            buffer[:], reached = np.arange(size), 0
+        position = get(positions, i)
+        emitted = 0
+        if position < reached:  # going back means starting again
+            buffer[:] = np.arange(size)
+            reached = 0
         while reached <= position:
             held = min(size, rows - reached)
             slot = _below(random_bits(key, reached), held)
             emitted = get(buffer, slot)
-            put(buffer, slot, reached + size if reached + size < rows else get(buffer, held - 1))
+            if reached + size < rows:
+                put(buffer, slot, reached + size)
+            else:  # the log has ended, so the buffer drains
+                put(buffer, slot, get(buffer, held - 1))
             reached += 1
         put(positions, i, emitted)
     return reached
@@ -212,32 +232,38 @@ def _replay(positions: Rows, buffer: Rows, reached: int, rows: int, key: int) ->
 def _window_at(position: int, rows: int, windows: int) -> tuple[int, int, int]:
     """The number, first position and size of a window. Rows that do not divide evenly go one each to the first ones."""
     size, longer = divmod(rows, windows)
-    window = position // (size + 1) if position < longer * (size + 1) else (position - longer) // size
+    is_in_longer = position < longer * (size + 1)
+    window = position // (size + 1) if is_in_longer else (position - longer) // size
     return window, window * size + min(window, longer), size + (window < longer)
 
 
 @kernel
-def _blocks(window: int, rows: int, windows: int, block_rows: int, key: int) -> tuple[Rows, Rows]:
+def _blocks(window: int, rows: int, windows: int, block_rows: int, key: int) -> tuple[RowNumbers, RowNumbers]:
     """Starts and sizes. The last block is a longer window's extra row. A block may run past the end, to row 0."""
     size, longer = divmod(rows, windows)
     stretches = (size + block_rows - 1) // block_rows
-    starts, sizes = np.empty(stretches + 1, np.int64), np.empty(stretches + 1, np.int64)
+    starts = np.empty(stretches + 1, np.int64)
+    sizes = np.empty(stretches + 1, np.int64)
     for stretch in range(stretches):
         sizes[stretch] = min(block_rows, size - stretch * block_rows)
+        # Each stretch deals its blocks to the windows by a permutation of its own.
         starts[stretch] = window
         _permute(starts[stretch : stretch + 1], windows, random_bits(key, -2 - stretch))
         starts[stretch] = stretch * block_rows * windows + starts[stretch] * sizes[stretch]
-    starts[stretches], sizes[stretches] = size * windows + window, window < longer
-    turn = shift_right(random_bits(key, -1), 1) % rows
+    starts[stretches] = size * windows + window
+    sizes[stretches] = 1 if window < longer else 0
+    rotation = shift_right(random_bits(key, -1), 1) % rows  # moves the cuts with the epoch
     for block in range(stretches + 1):
-        starts[block] = (starts[block] + turn) % rows
+        starts[block] = (starts[block] + rotation) % rows
     return starts, sizes
 
 
 @kernel
-def _from_blocks(positions: Rows, rows: int, windows: int, block_rows: int, key: int) -> None:
+def _from_blocks(positions: RowNumbers, rows: int, windows: int, block_rows: int, key: int) -> None:
     """Replace each position by its row, taking together those that fall in one window."""
-    start, extra, block_bits = 0, rows // windows, trailing_zeros(block_rows)
+    extra = rows // windows  # the offset of a longer window's extra row
+    block_bits = trailing_zeros(block_rows)
+    start = 0
     while start < len(positions):
         window, first, size = _window_at(positions[start], rows, windows)
         stop = start

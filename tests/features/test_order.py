@@ -9,6 +9,7 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 from features.helpers import dataset_of, declare, flat, ids, numbered, write
@@ -17,7 +18,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from ctrlab import UsageError
+from ctrlab import DataError, DataWarning, UsageError
 from ctrlab.features import ParquetDataset, files
 
 ROWS = 61
@@ -263,3 +264,34 @@ def test_an_unfinished_declaration_is_named(parquet):
         dataset.varlen_feature("tags", hash_bucket=10)
     with pytest.raises(UsageError, match="default_value"):
         dataset.fixedlen_feature("id", ["0"])
+
+
+@pytest.mark.parametrize("statistics", [True, False])
+def test_files_that_end_alike_are_told_apart(tmp_path, statistics):
+    def dataset(first):
+        table = pa.table({"id": np.arange(first, first + 50)}, metadata={"schema": "x" * 9000})
+        pq.write_table(table, tmp_path / "a.parquet", compression="none", write_statistics=statistics)
+        dataset = dataset_of(tmp_path / "a.parquet")
+        dataset.varlen_feature("id")
+        return dataset
+
+    first = dataset(0)
+    next(iter(first))
+    state = first.state_dict()
+    other = dataset(100)
+    assert other.state_dict()["fingerprint"] == state["fingerprint"]
+    other.load_state_dict(state)
+    with pytest.raises(UsageError, match="other data"):
+        iter(other)
+    other.load_io_state(None)
+    assert next(iter(other))[0]["id"].tolist() == [100, 101, 102, 103, 104]
+    with pytest.raises(DataError, match="changed"):
+        list(first)
+
+
+def test_files_that_are_left_out_or_added_twice_are_named(parquet):
+    write(numbered(0, 3), parquet.with_name("b.pq"))
+    with pytest.warns(DataWarning, match=r"left out, such as .*b\.pq"):
+        dataset = dataset_of(parquet.parent)
+    with pytest.warns(DataWarning, match="a.parquet was added before"):
+        dataset.add_path(parquet)

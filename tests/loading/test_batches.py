@@ -410,3 +410,37 @@ def test_batches_reach_the_device(store, device):
     for placed, plain in zip(list(Batches(store, 8, device=device)), Batches(store, 8), strict=True):
         assert all(field.is_pinned() if device == "pin" else field.is_cuda for field in placed)
         torch.testing.assert_close(placed, plain, check_device=False)
+
+
+@pytest.mark.parametrize("prefetch", [0, 2])
+def test_a_source_that_raises_stop_iteration_does_not_end_the_epoch(prefetch):
+    source = Numbers(50)
+    source.take = lambda rows: next(iter(()))
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(Batches(source, 10, prefetch=prefetch))
+
+
+@every_order
+@pytest.mark.parametrize(("rows", "size", "steps"), [(21, 10, 2), (12, 1, 3), (23, 4, 5)])
+def test_drop_last_is_a_remedy_for_too_few_rows_left_to_the_new_ranks(order, rows, size, steps):
+    first = Batches(Numbers(rows), size, order, 6)
+    seen = flat(rows_of(first, steps))
+    with pytest.raises(UsageError, match="drop_last=True"):
+        Batches(Numbers(rows), size, order, 6, rank=0, world_size=4).load_state_dict(first.state_dict())
+    state = first.state_dict()
+    for steps in (1, None):  # its own states load too
+        ranks = ranks_of(Numbers(rows), 4, state, batch_size=size, shuffle=order, buffer_size=6, drop_last=True)
+        seen += flat(*(rows_of(rank, steps) for rank in ranks))
+        state = ranks[0].state_dict()
+    assert len(set(seen)) == len(seen) > rows - 4 * size
+
+
+def test_the_rank_is_that_of_a_group_that_starts_later(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")  # and no RANK, as Lightning leaves it
+    loader = Batches(Numbers(40), 10, None)
+    with pytest.raises(UsageError, match="rank is unknown"):
+        iter(loader)
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.distributed, "get_rank", lambda: 3)
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 4)
+    assert (loader.rank, loader.world_size, len(loader), rows_of(loader)) == (3, 4, 1, [list(range(30, 40))])

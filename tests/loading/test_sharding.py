@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from ctrlab import UsageError
 from ctrlab.loading import devices, sharding
 from ctrlab.loading.sharding import find_rank
+from ctrlab.loading.steps import Steps
 
 
 @settings(max_examples=400)
@@ -17,9 +18,9 @@ def test_steps_are_equal_on_all_ranks_or_impossible(rows, size, ranks, drop_last
     possible = [steps for steps in range(rows + 1) if steps * ranks <= rows <= steps * ranks * size]
     if not possible and not drop_last:
         with pytest.raises(UsageError, match="drop_last"):
-            sharding.Steps(rows, size, ranks)
+            Steps(rows, size, ranks)
         return
-    steps = sharding.Steps(rows, size, ranks, drop_last)
+    steps = Steps(rows, size, ranks, drop_last)
     batches = [range(*steps.dealt(step, rank)) for step in range(len(steps)) for rank in range(ranks)]
     kept = rows - rows % (size * ranks) if drop_last else rows
     assert [row for batch in batches for row in batch] == list(range(kept))

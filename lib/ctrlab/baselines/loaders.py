@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ctrlab.loading.batches import JOB_ROWS
-from ctrlab.shuffle import Rows
+from ctrlab.shuffle import RowNumbers
 from ctrlab.store import Batch
 from ctrlab.util.threads import prefetched
 
@@ -25,7 +25,7 @@ class Take:
         self._batch_size = batch_size
         self._threads = threads
 
-    def _take(self, rows: Rows) -> list[Any]:
+    def _take(self, rows: RowNumbers) -> list[Any]:
         return [*(array.take(rows, axis=0) for array in self._arrays), rows]
 
     def __iter__(self) -> Iterator[Batch]:
@@ -51,11 +51,11 @@ class Jittery:
     def __len__(self) -> int:
         return len(self._source)
 
-    def _stall(self, rows: Rows | Sequence[int]) -> None:
+    def _stall(self, rows: RowNumbers | Sequence[int]) -> None:
         is_slow = np.asarray(rows) % self._every == self._every - 1
         time.sleep(self._seconds * np.count_nonzero(is_slow))
 
-    def take(self, rows: Rows) -> Batch:
+    def take(self, rows: RowNumbers) -> Batch:
         self._stall(rows)
         return self._source.take(rows)
 

@@ -1,14 +1,15 @@
 """The one implementation behind all four datasets: settings, features, tensors and the saved position.
 
 A subclass says only where the rows are: it adds to `_tables`, or for a source that grows overrides `_rounds`.
+This is a loader apart from `Batches` because these files decode only in order, where a store gives any row by number.
 """
 
-import hashlib
+import math
 import os
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from typing import Any, Self
 
 import numpy as np
@@ -18,22 +19,33 @@ from ctrlab.errors import DataWarning, UsageError
 from ctrlab.features.blocks import INDICATOR, Block, Decoder
 from ctrlab.features.columns import Feature, FixedLen, VarLen
 from ctrlab.features.hashing import check_hash
-from ctrlab.features.packing import Pass, Position, Run, agree_on_steps, batch_sizes, count_samples
-from ctrlab.features.state import State
+from ctrlab.features.packing import Packer, Position, Run, Share, Shuffle, agree_on_steps, batch_sizes
+from ctrlab.features.state import History, State, fingerprint
 from ctrlab.features.tables import Table
 from ctrlab.features.tensors import Batch, receive, send
+from ctrlab.loading import advice
+from ctrlab.loading.callers import Caller
 from ctrlab.loading.devices import Placement, check_device
-from ctrlab.loading.sharding import SharedIntegers, find_rank, find_worker, in_worker
+from ctrlab.loading.loader import Loader, Pass, rank_property
+from ctrlab.loading.resuming import Phase, Start
+from ctrlab.loading.sharding import Ranks, find_worker, resume_in_turn
+from ctrlab.loading.under_accelerate import advise_on_division
 from ctrlab.util.checks import whole_number
+from ctrlab.util.files import digest
 from ctrlab.util.threads import prefetched
 
 Transform = Callable[[Any], Any]
 Path = str | os.PathLike[str]
-_EPOCH, _READ_IN_WORKERS = range(2)
+_Packed = tuple[Block, Position]
 
 
-class FeatureDataset(torch.utils.data.IterableDataset[Any]):
+class FeatureDataset(Loader[Any]):
     """Batches are lists of dicts, one for each column group. docs/features.md describes every setting."""
+
+    worker_idx = rank_property("rank")
+    worker_num = rank_property("world_size")
+    _history: History | None = None  # of the latest pass
+    _counted: tuple[object, list[int]] | None = None  # the samples of each share, and what they depend on
 
     def __init__(
         self,
@@ -57,22 +69,26 @@ class FeatureDataset(torch.utils.data.IterableDataset[Any]):
     ) -> None:
         self.batch_size = whole_number("batch_size", batch_size, 1)
         try:
-            self.worker_idx, self.worker_num = find_rank(worker_idx, worker_num)
+            super().__init__(Ranks(worker_idx, worker_num))
         except UsageError as error:
             raise UsageError(f"{error} (here the rank is worker_idx, and world_size is worker_num)") from None
         self.read_threads_num = whole_number("read_threads_num", read_threads_num, 1)
         self.prefetch = whole_number("prefetch", prefetch, 0)
-        self.is_compressed, self.drop_remainder = bool(is_compressed), bool(drop_remainder)
-        self.shuffle, self.shuffle_seed = bool(shuffle), whole_number("shuffle_seed", shuffle_seed, 0)
+        self.is_compressed = bool(is_compressed)
+        self.drop_remainder = bool(drop_remainder)
+        self.shuffle = bool(shuffle)
+        self.shuffle_seed = whole_number("shuffle_seed", shuffle_seed, 0)
         if pack_threads_num is not None:
             warnings.warn("pack_threads_num has no effect: use read_threads_num", DataWarning, stacklevel=2)
         if shuffle_seed and not shuffle:
             warnings.warn("shuffle_seed has no effect without shuffle=True", DataWarning, stacklevel=2)
-        self.equal_steps, self.ragged_format = bool(equal_steps), ragged_format
+        self.equal_steps = bool(equal_steps)
+        self.ragged_format = ragged_format
         self.save_interval = whole_number("save_interval", save_interval or 0, 0)
         if dtype not in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
             raise UsageError(f"dtype must be torch.float16, bfloat16, float32 or float64, not {dtype!r}")
-        self.dtype, self.device = dtype, check_device(device)
+        self.dtype = dtype
+        self.device = check_device(device)
         transforms = transform_fn if isinstance(transform_fn, Sequence) else [transform_fn]
         self._transforms = [transform for transform in transforms if transform is not None]
         if not all(map(callable, self._transforms)):
@@ -80,10 +96,6 @@ class FeatureDataset(torch.utils.data.IterableDataset[Any]):
         self._maps: list[Transform] = []
         self._features: dict[str, Feature] = {}
         self._tables: list[Table] = []
-        self._shared = SharedIntegers(2)
-        self._loaded: State | None = None  # waits for the next pass
-        self._delivered: State | None = None
-        self._saved: State | None = None
 
     def add_path(self, path: Path) -> None:
         self._tables += self._open(os.fspath(path))
@@ -119,32 +131,31 @@ class FeatureDataset(torch.utils.data.IterableDataset[Any]):
         self._maps.append(function)
         return self
 
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the order that `shuffle` gives. A loaded position is kept if it is of this epoch."""
-        self._shared.values[_EPOCH] = whole_number("epoch", epoch, 0)
-
     def count_steps(self) -> int:
         """The batches in a whole pass of this rank, read without DataLoader workers."""
-        counts = self._count_samples(self._present(), self.worker_num)
-        if self.equal_steps:
-            return agree_on_steps(counts, self.batch_size, self.drop_remainder)
-        whole, short = divmod(counts[self.worker_idx], self.batch_size)
-        return whole + (short > 0 and not self.drop_remainder)
+        return self._steps_of_shares(self.worker_num)[self.worker_idx]
 
     def dump_io_state(self) -> dict[str, Any] | None:
         """The position at the last multiple of `save_interval` delivered batches, or None without an interval."""
-        return self._state(self._saved) if self.save_interval else None
+        if not self.save_interval:
+            return None
+        exact = self.state_dict()
+        if self._history and self._cursor.phase == Phase.READING and exact["epoch"] == self._history.epoch:
+            return exact | self._history.saved_by(exact["position"]["steps"]).to_json()
+        return exact
 
     def load_io_state(self, state: Mapping[str, Any] | None) -> None:
         """The next pass continues from there; those after it start afresh."""
-        self._loaded = None if state is None else State.from_json(state)
-        self._shared.values[_READ_IN_WORKERS] = in_worker()
-        if self._loaded:
-            self.set_epoch(self._loaded.epoch)
+        if state is None:
+            self._cursor.rewind()
+        else:
+            checked = State.from_json(state)
+            self._load({**state, **checked.to_json()})
 
     def state_dict(self) -> dict[str, Any]:
         """The exact position, whatever `save_interval`. StatefulDataLoader calls this and `load_state_dict`."""
-        return self._state(self._delivered)
+        caller = self._caller()
+        return self._state(lambda start: start.state or self._beginning(start.epoch, self._share(caller)).to_json())
 
     load_state_dict = load_io_state
 
@@ -152,56 +163,120 @@ class FeatureDataset(torch.utils.data.IterableDataset[Any]):
         """As RecIS iterates: `(False, batch)`, and after the last `(True, None)` for ever."""
         return chain(zip(repeat(False), self), repeat((True, None)))
 
-    def __iter__(self) -> Generator[Any, None, None]:
-        # Not a generator itself: a wrong setting or state shows at once, and a loaded state goes to this very pass.
-        placement, decoder = Placement(self.device), self._decoder()
-        worker, workers = self._worker()
-        state = self._start()
-        if self._loaded and self._loaded.epoch == state.epoch:
-            if self._loaded.fingerprint != state.fingerprint:
-                raise UsageError(
-                    "the loaded state is of other data or settings: resume with the same tables, batch size, workers, "
-                    "shuffle and seed, or start afresh with load_io_state(None)"
-                )
-            state = self._loaded
-        shuffle = (self.shuffle_seed, state.epoch) if self.shuffle else None
-        reading = Pass(decoder, worker, workers, self.read_threads_num, shuffle, state.begun, state.position)
-        rounds = self._rounds(list(state.begun), shuffle)
-        sizes: Iterator[int] = repeat(self.batch_size)
-        if self.equal_steps:
-            counts = self._count_samples(self._present(), workers)
-            steps = agree_on_steps(counts, self.batch_size, self.drop_remainder) - state.position.steps
-            sizes = batch_sizes(counts[worker] - state.position.samples, steps, self.batch_size)
-        self._loaded, self._delivered, self._saved = None, state, state
-        self._shared.values[_READ_IN_WORKERS] = in_worker()
-        return self._deliver(reading.batches(rounds, sizes, not self.drop_remainder), placement, state)
+    def __len__(self) -> int:
+        """Only for Lightning, which would otherwise read ahead. Counting can take a pass, so `list` must not ask."""
+        caller = self._caller_of_len()
+        steps = self._count_steps(caller) if caller.fit and self._has_length else None
+        if steps is None:
+            raise TypeError(f"{type(self).__name__} has no len(): call count_steps()")
+        return steps
 
-    def _deliver(
-        self, blocks: Generator[tuple[Block, Position] | None, None, None], placement: Placement, state: State
+    def __bool__(self) -> bool:
+        return True
+
+    def _read(self, start: Start, caller: Caller) -> Pass:
+        # Not a generator itself, so that a wrong setting or state shows at once.
+        placement = Placement(self.device)
+        decoder = self._decoder()
+        share, state = self._resume(start, caller)
+        shuffle = self._shuffle(state.epoch)
+        sizes = self._batch_sizes(share, state.position, self._has_equal_steps(caller))
+        # Accelerate needs its one short batch last, and each worker would end on one. So only the first reads.
+        is_idle = caller.divides_among > 1 and find_worker()[0] > 0
+        rounds = [] if is_idle else self._rounds(list(state.begun), shuffle)
+        packer = Packer(decoder, share, self.read_threads_num, shuffle, state.begun, state.position)
+        packed = packer.batches(rounds, sizes, keep_short=not self.drop_remainder)
+        self._history = history = History(state, self.save_interval, caller.items_a_step)
+        return Pass(self._batches(packed, placement, history), lambda batches: history.after(batches).to_json())
+
+    def _batches(
+        self, packed: Generator[_Packed | None, None, None], placement: Placement, history: History
     ) -> Generator[Any, None, None]:
         # Batches in ordinary memory are views that cost less than a switch of threads, so they go several at a time.
-        burst = max(1, min(16, 65_536 // self.batch_size)) if self.device == "cpu" and self.prefetch else 1
+        burst_size = 1
+        if self.device == "cpu" and self.prefetch:
+            burst_size = max(1, min(16, 65_536 // self.batch_size))
 
-        def prepare(_: None) -> list[tuple[Batch, Position]] | None:
-            prepared = []
-            for packed in blocks:
-                if packed:
-                    prepared.append((send(packed[0], self.dtype, placement), packed[1]))
-                if not packed or len(prepared) == burst:
-                    return prepared
-            return prepared or None
+        def send_burst(_: None) -> list[tuple[Batch, Position]] | None:
+            """Short where a round ends, and None after the last."""
+            burst: list[tuple[Batch, Position]] = []
+            for item in packed:
+                if item is None:
+                    return burst
+                block, position = item
+                burst.append((send(block, self.dtype, placement), position))
+                if len(burst) == burst_size:
+                    return burst
+            return burst or None
 
-        # One thread, so that batches are packed in order.
-        with closing(blocks), closing(prefetched(prepare, repeat(None), 1, -(-self.prefetch // burst))) as ready:
-            for sent, position in chain.from_iterable(iter(ready.__next__, None)):
-                batch: Any = receive(sent, placement, self.ragged_format)
-                for transform in (*self._maps, *self._transforms):
-                    batch = transform(batch)
-                self._delivered = state = State(state.fingerprint, state.epoch, state.begun, position)
-                if self.save_interval and position.steps % self.save_interval == 0:
-                    self._saved = state
-                yield batch
-        self._saved = state
+        bursts = prefetched(send_burst, repeat(None), 1, math.ceil(self.prefetch / burst_size))  # 1 keeps the order
+        with closing(packed), closing(bursts):
+            for burst in bursts:
+                if burst is None:
+                    break
+                for sent, position in burst:
+                    batch: Any = receive(sent, placement, self.ragged_format)
+                    for transform in (*self._maps, *self._transforms):
+                        batch = transform(batch)
+                    history.add(position)
+                    yield batch
+        history.end()
+
+    def _resume(self, start: Start, caller: Caller) -> tuple[Share, State]:
+        """The share that this worker reads, and where in it."""
+        share = self._share(caller)
+        steps_done = 0
+        if start.state:
+            loaded = State.from_json(start.state)
+            if loaded.continues(self._beginning(start.epoch, share)):
+                return share, loaded
+            # Lightning saves only rank 0's state. The ranks keep in step, so it tells the others how far they came.
+            worker, _ = find_worker()
+            is_of_first_rank = loaded.continues(self._beginning(start.epoch, share._replace(number=worker)))
+            if not (caller.fit and is_of_first_rank and not self._is_live()):
+                raise UsageError(
+                    "the loaded state is of other data or settings: resume with the same tables, batch size, rank, "
+                    "workers, shuffle and seed, or start afresh with load_io_state(None)"
+                )
+            steps_done = loaded.position.steps
+        elif start.skipped:
+            worker, _ = find_worker()
+            turn, steps_done = resume_in_turn(self._steps_of_workers(caller), start.skipped, worker)
+            share = share._replace(number=share.number - worker + turn)
+        state = self._beginning(start.epoch, share)
+        if not steps_done:
+            return share, state
+        shuffle = self._shuffle(start.epoch)
+        samples = sum(islice(self._batch_sizes(share, Position(), self.equal_steps), steps_done))
+        runs = next(iter(self._rounds([], shuffle)))
+        begun, position = share.locate(runs, shuffle, self._sample_column(runs), steps_done, samples)
+        return share, state._replace(begun=begun, position=position)
+
+    def _batch_sizes(self, share: Share, position: Position, equal_steps: bool) -> Iterator[int]:
+        if not equal_steps:
+            return repeat(self.batch_size)
+        counts = self._count_samples(share.among)
+        steps = agree_on_steps(counts, self.batch_size, self.drop_remainder)
+        return batch_sizes(counts[share.number] - position.samples, steps - position.steps, self.batch_size)
+
+    def _count_steps(self, caller: Caller) -> int | None:
+        if self._is_live() or caller.collates > 1:
+            return None
+        return sum(self._steps_of_workers(caller))
+
+    def _advise(self, caller: Caller) -> None:
+        if caller.prepared and caller.prepared.dispatches and self.is_compressed:
+            advice.warn("Accelerate cuts all tensors alike, which breaks compressed batches", advice.WITHOUT_PREPARE)
+        elif caller.prepared and caller.divides_among > 1:
+            rows = None if self._is_live() else self._count_samples(1)[0]
+            if rows and self.drop_remainder:
+                rows -= rows % self.batch_size
+            advise_on_division(caller, caller.prepared, rows, self.batch_size)
+        if caller.fit and not self._is_live():
+            steps = [sum(self._steps_of_workers(caller, rank)) for rank in range(self.worker_num)]
+            advice.check_equal_steps(steps, "Pass equal_steps=True")
+        if caller.fit and caller.is_stateful and caller.workers and not self._has_length:
+            advice.warn("Lightning reads ahead of a lake, so resuming would skip a batch", advice.WITHOUT_WORKERS)
 
     def _open(self, path: str) -> Sequence[Table]:
         raise NotImplementedError
@@ -212,9 +287,17 @@ class FeatureDataset(torch.utils.data.IterableDataset[Any]):
             raise UsageError("the dataset has nothing to read: call add_path first")
         return [Run("", list(self._tables))]
 
-    def _rounds(self, begun: Sequence[str], shuffle: tuple[int, int] | None) -> Iterable[Sequence[Run]]:
+    def _rounds(self, begun: Sequence[str], shuffle: Shuffle) -> Iterable[Sequence[Run]]:
         """The runs to read, starting with the last of those begun."""
         return [self._present()]
+
+    def _is_live(self) -> bool:
+        """Whether a pass waits for rows that are yet to be written."""
+        return False
+
+    def _contents(self) -> str | None:
+        """A closer look at the tables than their identity, which saved states hold and so cannot be improved."""
+        return digest([getattr(table, "contents", None) for table in self._tables]) if self._tables else None
 
     def _identity(self) -> object:
         return [table.identity for run in self._present() for table in run.tables]
@@ -231,31 +314,51 @@ class FeatureDataset(torch.utils.data.IterableDataset[Any]):
             raise UsageError("the dataset has no features: call fixedlen_feature or varlen_feature first")
         return Decoder(self._features, self.is_compressed, np.float64 if self.dtype == torch.float64 else np.float32)
 
-    def _worker(self) -> tuple[int, int]:
-        subprocess, subprocesses = find_worker()
-        return self.worker_idx * subprocesses + subprocess, self.worker_num * subprocesses
+    def _shuffle(self, epoch: int) -> Shuffle:
+        return (self.shuffle_seed, epoch) if self.shuffle else None
 
-    def _count_samples(self, runs: Sequence[Run], workers: int) -> list[int]:
-        listed_in = None
-        if self.is_compressed:
-            decoder = self._decoder()
-            for run in runs:
-                for table in run.tables:
-                    decoder.check(table)
-            listed_in = decoder.sample_column
-        return [count_samples(runs, worker, workers, listed_in) for worker in range(workers)]
+    def _has_equal_steps(self, caller: Caller) -> bool:
+        return self.equal_steps and caller.divides_among == 1  # Accelerate evens out the steps itself
 
-    def _start(self) -> State:
-        order = (self.batch_size, self.is_compressed, self.drop_remainder, self.equal_steps, self.shuffle)
-        settings = (self._identity(), self._worker(), order, self.shuffle_seed)
-        fingerprint = hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
-        return State(fingerprint, int(self._shared.values[_EPOCH]), [], Position())
+    def _share(self, caller: Caller) -> Share:
+        """Each DataLoader worker of each rank has one."""
+        worker, workers = find_worker() if caller.divides_among == 1 else (0, 1)
+        return Share(self._rank(caller) * workers + worker, self._count_ranks(caller) * workers)
 
-    def _state(self, reached: State | None) -> dict[str, Any]:
-        if self._shared.values[_READ_IN_WORKERS] and not in_worker():
-            raise UsageError(
-                "DataLoader workers read this dataset, so it cannot know what was delivered: use torchdata's "
-                "StatefulDataLoader and its state_dict(), or num_workers=0, as the dataset has threads of its own"
+    def _steps_of_workers(self, caller: Caller, rank: int | None = None) -> list[int]:
+        workers = max(1, caller.workers)
+        first = workers * (self.worker_idx if rank is None else rank)
+        return self._steps_of_shares(workers * self.worker_num)[first : first + workers]
+
+    def _steps_of_shares(self, shares: int) -> list[int]:
+        counts = self._count_samples(shares)
+        if self.equal_steps:
+            return [agree_on_steps(counts, self.batch_size, self.drop_remainder)] * shares
+        rounded = math.floor if self.drop_remainder else math.ceil
+        return [rounded(count / self.batch_size) for count in counts]
+
+    def _count_samples(self, shares: int) -> list[int]:
+        runs = self._present()
+        column = self._sample_column(runs)
+        depends_on = (shares, column, [(run.name, len(run.tables)) for run in runs])
+        if self._counted is None or self._counted[0] != depends_on:  # counting a compressed table reads a column
+            self._counted = (
+                depends_on,
+                [Share(number, shares).count_samples(runs, column) for number in range(shares)],
             )
-        state = self._loaded or reached
-        return (state if state and state.epoch == self._shared.values[_EPOCH] else self._start()).to_json()
+        return self._counted[1]
+
+    def _sample_column(self, runs: Sequence[Run]) -> str | None:
+        """The column of a compressed table that lists its samples."""
+        if not self.is_compressed:
+            return None
+        decoder = self._decoder()
+        for run in runs:
+            for table in run.tables:
+                decoder.check(table)
+        return decoder.sample_column
+
+    def _beginning(self, epoch: int, share: Share) -> State:
+        order = (self.batch_size, self.is_compressed, self.drop_remainder, self.equal_steps, self.shuffle)
+        settings = (self._identity(), tuple(share), order, self.shuffle_seed)
+        return State(fingerprint(settings), epoch, [], Position(), self._contents())

@@ -1,7 +1,10 @@
 """Parquet and ORC files as tables. Opening one reads only its footer, and keeps only its schema and row counts."""
 
+import hashlib
 import io
+import math
 import os
+import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -11,12 +14,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ctrlab.errors import DataError
+from ctrlab.errors import DataError, DataWarning
 from ctrlab.features.dataset import FeatureDataset
 from ctrlab.features.tables import Columns, Rows, Slice, Table
 from ctrlab.logs.files import find_files
 
 PIECE_BYTES = 32 << 20  # of decoded values: a larger row group is read in pieces, which bounds the memory
+_SAMPLES = 8
+_SAMPLE_BYTES = 1 << 14
 _DICTIONARY_ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
 
 
@@ -24,31 +29,82 @@ class ParquetDataset(FeatureDataset):
     """`add_path` takes a file, a pattern, or a folder to search for `*.parquet`."""
 
     def _open(self, path: str) -> Sequence[Table]:
-        return [ParquetTable(file) for file in _expand(path, ".parquet")]
+        return [ParquetTable(file) for file in _expand(path, ".parquet", self._tables)]
 
 
 class OrcDataset(FeatureDataset):
     """`add_path` takes a file, a pattern, or a folder to search for `*.orc`."""
 
     def _open(self, path: str) -> Sequence[Table]:
-        return [OrcTable(file) for file in _expand(path, ".orc")]
+        return [OrcTable(file) for file in _expand(path, ".orc", self._tables)]
 
 
-def _expand(path: str, suffix: str) -> list[Path]:
+def _expand(path: str, suffix: str, added: Sequence[Table]) -> list[Path]:
     files = find_files(path)
     if Path(path).expanduser().is_dir():
-        files = [file for file in files if file.suffix.lower() in (suffix, "")]  # Hive gives its files no suffix
+        others = [file for file in files if file.suffix.lower() not in (suffix, "")]  # Hive gives its files no suffix
+        files = [file for file in files if file.suffix.lower() in (suffix, "")]
+        if files and others:
+            _warn(f"{path}: {len(others)} file(s) not named *{suffix} are left out, such as {others[0]}")
     if not files:
         raise DataError(f"{path} holds no *{suffix} file; for other names give a pattern")
+    known = {table.real_path for table in added if isinstance(table, _File)}
+    for file in files:
+        if os.path.realpath(file) in known:
+            _warn(f"{file} was added before, so its rows come twice in a pass")
+            break
     return files
 
 
-def _identify(path: str) -> str:
-    """The size and a checksum of the footer, whose statistics depend on the rows."""
+def _warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=5)
+
+
+class _File:
+    """What tells a file from another, and from itself after a change. Neither digest changes when it is moved."""
+
+    # A table that release 0.1.0 pickled has only its identity.
+    contents: str | None = None
+    real_path: str | None = None
+    _modified: int | None = None
+
+    def _identify(self, path: Path) -> None:
+        self.name = os.path.abspath(path)
+        self.real_path = os.path.realpath(path)
+        self._modified = os.stat(path).st_mtime_ns
+        self.identity = _identity(self.name)
+        self.contents = _contents(self.name)
+
+    def _require_unchanged(self) -> None:
+        is_same = os.path.exists(self.name) and _identity(self.name) == self.identity
+        if is_same and self.contents and os.stat(self.name).st_mtime_ns != self._modified:
+            is_same = _contents(self.name) == self.contents
+        if not is_same:
+            raise DataError(f"{self.name}: the file was changed or removed after it was added; make the dataset again")
+
+
+def _identity(path: str) -> str:
+    """The size and a checksum of the last bytes, which may hold no more than the schema. Saved states depend on it."""
     with open(path, "rb") as file:
         size = file.seek(0, os.SEEK_END)
         file.seek(max(0, size - 4096))
         return f"{size}:{zlib.crc32(file.read())}"
+
+
+def _contents(path: str) -> str:
+    """A digest of samples from all through the file, and of Parquet's whole footer, which has each group's ranges."""
+    hashed = hashlib.sha256()
+    with open(path, "rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        for sample in range(_SAMPLES):
+            file.seek(size * sample // _SAMPLES)
+            hashed.update(file.read(_SAMPLE_BYTES))
+        file.seek(max(0, size - 8))
+        ending = file.read()
+        footer_bytes = int.from_bytes(ending[:4], "little") if ending.endswith(b"PAR1") else 0
+        file.seek(max(0, size - footer_bytes - _SAMPLE_BYTES))
+        hashed.update(file.read())
+    return hashed.hexdigest()[:16]
 
 
 def _unreadable(path: str, kind: str, error: Exception) -> DataError:
@@ -56,38 +112,34 @@ def _unreadable(path: str, kind: str, error: Exception) -> DataError:
     return DataError(f"{path}: no row or column can be read, as it is damaged, half-written or not {kind} ({cause})")
 
 
-def _require_unchanged(table: Table) -> None:
-    if not os.path.exists(table.name) or _identify(table.name) != table.identity:
-        raise DataError(f"{table.name}: the file was changed or removed after it was added; make the dataset again")
-
-
 @lru_cache(maxsize=8)
-def _footer(path: str, identity: str) -> pq.FileMetaData:
+def _footer(path: str, contents: str | None) -> pq.FileMetaData:
+    """`contents` keeps the cache from answering for a file that has been replaced."""
     return pq.read_metadata(path)
 
 
-class ParquetTable:
+class ParquetTable(_File):
     def __init__(self, path: Path) -> None:
-        self.name = os.path.abspath(path)
         try:
-            self.identity = _identify(self.name)
-            footer = _footer(self.name, self.identity)
+            self._identify(path)
+            footer = _footer(self.name, self.contents)
             self.schema = footer.schema.to_arrow_schema().remove_metadata()
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise _unreadable(self.name, "Parquet", error) from None
         self.segments = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
 
     def piece_rows(self, segment: int, columns: Columns) -> int:
-        _require_unchanged(self)
-        size, _ = _survey(self.name, self.identity, segment, tuple(columns))
-        return -(-self.segments[segment] // (size // PIECE_BYTES + 1))
+        self._require_unchanged()
+        size, _ = _survey(self.name, self.contents, segment, tuple(columns))
+        pieces = size // PIECE_BYTES + 1
+        return math.ceil(self.segments[segment] / pieces)
 
     def read(self, part: Slice, columns: Columns, rows: int, threaded: bool) -> Iterator[Rows]:
-        _, repetitive = _survey(self.name, self.identity, part.segment, tuple(columns))
+        _, repetitive = _survey(self.name, self.contents, part.segment, tuple(columns))
         with pa.OSFile(self.name) as source:
             file = pq.ParquetFile(
                 source,
-                metadata=_footer(self.name, self.identity),
+                metadata=_footer(self.name, self.contents),
                 read_dictionary=repetitive,
                 pre_buffer=False,
                 buffer_size=1 << 18,
@@ -100,28 +152,32 @@ class ParquetTable:
 
 
 @lru_cache(maxsize=64)
-def _survey(path: str, identity: str, segment: int, columns: tuple[str, ...]) -> tuple[int, list[str]]:
+def _survey(path: str, contents: str | None, segment: int, columns: tuple[str, ...]) -> tuple[int, list[str]]:
     """About how many bytes a row group's columns decode to, and which of their strings to read as dictionaries."""
-    footer, prefixes = _footer(path, identity), tuple(f"{name}." for name in columns)
-    group, size, repetitive = footer.row_group(segment), 0, []
+    footer = _footer(path, contents)
+    group = footer.row_group(segment)
+    prefixes = tuple(f"{name}." for name in columns)
+    size = 0
+    repetitive = []
     for number in range(min(group.num_columns, footer.num_columns)):
-        if f"{(leaf := footer.schema.column(number).path)}.".startswith(prefixes):
-            chunk = group.column(number)
-            size += max(chunk.total_uncompressed_size, 8 * chunk.num_values)
-            # Strings that take under 3 bytes each are nearly all in the dictionary, and it is quicker to hash that.
-            is_short = chunk.total_uncompressed_size < 3 * chunk.num_values
-            if chunk.physical_type == "BYTE_ARRAY" and is_short and _DICTIONARY_ENCODINGS.issuperset(chunk.encodings):
-                repetitive.append(leaf)
+        leaf = footer.schema.column(number).path
+        if not f"{leaf}.".startswith(prefixes):
+            continue
+        chunk = group.column(number)
+        size += max(chunk.total_uncompressed_size, 8 * chunk.num_values)
+        # Strings that take under 3 bytes each are nearly all in the dictionary, and it is quicker to hash that.
+        is_short = chunk.total_uncompressed_size < 3 * chunk.num_values
+        if chunk.physical_type == "BYTE_ARRAY" and is_short and _DICTIONARY_ENCODINGS.issuperset(chunk.encodings):
+            repetitive.append(leaf)
     return size, repetitive
 
 
-class OrcTable:
+class OrcTable(_File):
     def __init__(self, path: Path) -> None:
         from pyarrow import orc  # some builds of pyarrow have none
 
-        self.name = os.path.abspath(path)
         try:
-            self.identity = _identify(self.name)
+            self._identify(path)
             file = orc.ORCFile(self.name)
             self.schema = file.schema.remove_metadata()
         except (pa.ArrowException, OSError, UnicodeError) as error:
@@ -136,19 +192,24 @@ class OrcTable:
     def read(self, part: Slice, columns: Columns, rows: int, threaded: bool) -> Iterator[Rows]:
         from pyarrow import orc
 
-        _require_unchanged(self)
+        self._require_unchanged()
         yield part.segment_start, orc.ORCFile(self.name).read_stripe(part.segment, columns)
 
 
 def _protobuf_field(message: bytes, number: int) -> list[Any]:
     """Every value of one field, in a message of integers and nested messages."""
-    stream, found = io.BytesIO(message), []
+    stream = io.BytesIO(message)
+    found = []
 
     def integer() -> int:
+        """Seven bits a byte, lowest first. The top bit says that another byte follows."""
         value = shift = 0
-        while (byte := stream.read(1)[0]) & 0x80:
-            value, shift = value | (byte & 0x7F) << shift, shift + 7
-        return value | byte << shift
+        while True:
+            (byte,) = stream.read(1)
+            value |= (byte & 0x7F) << shift
+            shift += 7
+            if byte < 0x80:
+                return value
 
     while stream.tell() < len(message):
         field, wire_type = divmod(integer(), 8)

@@ -38,6 +38,8 @@ class LakeStreamDataset(FeatureDataset):
     A live lake is listed every `poll_seconds`. A pass ends after `idle_seconds` without a new file, if given.
     """
 
+    _has_length = False  # Lightning would keep to the first that it saw, and so lose the rows of a late file
+
     def __init__(
         self,
         *args: Any,
@@ -77,6 +79,9 @@ class LakeStreamDataset(FeatureDataset):
         _check_table_format(listing)
         return [Run(name, [ParquetTable(file.path)]) for name, file in listing.items()]
 
+    def _is_live(self) -> bool:
+        return any(added.is_live for added in self._ranges)
+
     def _identity(self) -> object:
         # The end is left out so that a job can go on to later partitions, unless steps were agreed on for these.
         beginnings = [(added.lake.name, added.begin) for added in self._ranges]
@@ -85,7 +90,7 @@ class LakeStreamDataset(FeatureDataset):
     def _rounds(self, begun: Sequence[str], shuffle: tuple[int, int] | None) -> Iterator[Sequence[Run]]:
         """A round for each listing. Empty ones fill the wait between two, so that the pass can be ended there."""
         listing = self._list()
-        is_live = any(added.is_live for added in self._ranges)
+        is_live = self._is_live()
         if self.idle_seconds and not is_live:
             _warn("idle_seconds has no effect, as every range has an end: leave out the end to wait for new files")
         taken = set(begun[:-1])

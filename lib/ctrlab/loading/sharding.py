@@ -1,7 +1,10 @@
-"""Who reads which rows: ranks, DataLoader workers, and the steps that they take together."""
+"""Who reads which rows: ranks, their DataLoader workers, and what those share."""
 
 import os
-from collections.abc import Generator
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -11,22 +14,70 @@ from ctrlab.errors import UsageError
 from ctrlab.util.checks import whole_number
 
 
-def find_rank(rank: int | None = None, world_size: int | None = None) -> tuple[int, int]:
-    """What is not given comes from the process group, or else from RANK and WORLD_SIZE.
+class Ranks:
+    """This process's rank and the number of ranks: as given, or else the process group's, or else the environment's.
 
-    Call this when a dataset is made: a spawned DataLoader worker has no process group.
+    Trainers start the group after the dataset is made, so what the environment said gives way to a group that appears.
     """
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        rank = torch.distributed.get_rank() if rank is None and world_size != 1 else rank
-        world_size = torch.distributed.get_world_size() if world_size is None else world_size
-    world_size = whole_number("world_size", _variable("WORLD_SIZE", 1) if world_size is None else world_size, 1)
-    if rank is None:
-        rank = 0 if world_size == 1 else _variable("RANK", None)
-    if rank is None:
-        raise UsageError(f"world_size is {world_size} but the rank is unknown: pass rank, or set RANK")
-    if whole_number("rank", rank, 0) >= world_size:
-        raise UsageError(f"rank must be below world_size, which is {world_size}, not {rank}")
-    return int(rank), world_size
+
+    _rank: int | None
+    _world_size: int
+
+    def __init__(self, rank: int | None = None, world_size: int | None = None) -> None:
+        self._given = (rank, world_size)
+        self._find()
+        if world_size is not None and self._rank is None:
+            raise self._unknown()
+
+    @property
+    def rank(self) -> int:
+        self.settle()
+        if self._rank is None:
+            raise self._unknown()
+        return self._rank
+
+    @property
+    def world_size(self) -> int:
+        self.settle()
+        return self._world_size
+
+    def assign(self, rank: int | None = None, world_size: int | None = None) -> None:
+        """For good, and unchecked, as a program that changes both does so one at a time."""
+        self.settle()
+        self._rank = self._rank if rank is None else rank
+        self._world_size = self._world_size if world_size is None else world_size
+        self._is_settled = True
+
+    def settle(self) -> None:
+        if not self._is_settled and (_has_group() or self._rank is None):
+            self._find()
+
+    def _find(self) -> None:
+        rank, world_size = self._given
+        self._is_settled = _has_group()
+        if world_size is None:
+            world_size = torch.distributed.get_world_size() if _has_group() else _variable("WORLD_SIZE", 1)
+        self._world_size = whole_number("world_size", world_size, 1)
+        if rank is None and self._world_size == 1:
+            rank = 0
+        if rank is None:
+            rank = torch.distributed.get_rank() if _has_group() else _variable("RANK", None)
+        self._rank = None if rank is None else whole_number("rank", rank, 0)
+        if self._rank is not None and self._rank >= self._world_size:
+            raise UsageError(f"rank must be below world_size, which is {world_size}, not {rank}")
+
+    def _unknown(self) -> UsageError:
+        return UsageError(f"world_size is {self._world_size} but the rank is unknown: pass rank, or set RANK")
+
+
+def find_rank(rank: int | None = None, world_size: int | None = None) -> tuple[int, int]:
+    """The rank and the number of ranks, as they are now."""
+    ranks = Ranks(rank, world_size)
+    return ranks.rank, ranks.world_size
+
+
+def _has_group() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
 
 
 def _variable(name: str, default: int | None) -> int | None:
@@ -46,66 +97,58 @@ def find_worker() -> tuple[int, int]:
     return (0, 1) if info is None else (info.id, info.num_workers)
 
 
+def resume_in_turn(lengths: Sequence[int], done: int, worker: int) -> tuple[int, int]:
+    """Which share a DataLoader worker takes over, and how many of its batches were among the first `done`.
+
+    A DataLoader takes a batch from each worker in turn, passing over those that have ended, and always begins with
+    worker 0. So that worker takes the share whose turn was next. `lengths` are the shares' numbers of batches.
+    """
+    rounds = bisect_right(range(max(lengths) + 1), done, key=lambda n: sum(min(n, length) for length in lengths)) - 1
+    taken = [min(rounds, length) for length in lengths]
+    longer = [share for share, length in enumerate(lengths) if length > rounds]
+    next_share = 0
+    for share in longer[: done - sum(taken)]:
+        taken[share] += 1
+        next_share = share + 1
+    share = (next_share + worker) % len(lengths)
+    return share, taken[share]
+
+
 class SharedIntegers:
     """Integers that a dataset and its copies in DataLoader workers all see, under fork and spawn.
 
-    This is how `set_epoch` reaches persistent workers. An ordinary pickle or deep copy gets integers of its own.
+    This is how `set_epoch` reaches persistent workers. Any other copy gets integers of its own: a pickle, a deep copy,
+    and above all each of the ranks that one process starts.
     """
 
     def __init__(self, count: int) -> None:
-        self._tensor = torch.zeros(count, dtype=torch.int64).share_memory_()
+        self.__setstate__({"_tensor": torch.zeros(count, dtype=torch.int64), "_owner": os.getpid()})
 
-    def __setstate__(self, state: dict[str, torch.Tensor]) -> None:
-        self._tensor = state["_tensor"].share_memory_()
+    def __getstate__(self) -> dict[str, Any]:
+        self.leave_other_ranks()
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._tensor: torch.Tensor = state["_tensor"].share_memory_()
+        self._owner = state.get("_owner")
+        _all_shared.add(self)
 
     @property
     def values(self) -> NDArray[np.int64]:
+        self.leave_other_ranks()
         return self._tensor.numpy()
 
+    def leave_other_ranks(self) -> None:
+        if self._owner != os.getpid() and not in_worker():
+            self._tensor = self._tensor.clone().share_memory_()
+            self._owner = os.getpid()
 
-class Steps:
-    """Divides rows into the same number of batches on every rank, none empty, with no row repeated.
 
-    All batches are full but those of the last step, which share what is left evenly. Where that would leave a rank
-    without a row, the last two steps share. With `drop_last` those steps are left out. `len` is the number of steps.
-    """
+def _before_fork() -> None:
+    """A rank's workers must share with that rank, even if it has never looked at the integers."""
+    for shared in list(_all_shared):
+        shared.leave_other_ranks()
 
-    def __init__(self, rows: int, batch_size: int, world_size: int = 1, drop_last: bool = False) -> None:
-        self.batch_size, self.world_size = batch_size, world_size
-        self._full, left = divmod(rows, batch_size * world_size)
-        short = 0 if drop_last or not left else 1 if left >= world_size else 2
-        if short == 2:
-            if not self._full or batch_size == 1:
-                raise UsageError(
-                    f"{rows:,} rows in batches of at most {batch_size:,} cannot give each of {world_size} ranks the "
-                    f"same number of steps: use fewer ranks, or drop_last=True to leave out {left:,} of the rows"
-                )
-            self._full, left = self._full - 1, left + batch_size * world_size
-        batches = short * world_size
-        self._short = ((left + np.arange(batches)[::-1]) // max(1, batches)).reshape(short, world_size)
 
-    def __len__(self) -> int:
-        return self._full + len(self._short)
-
-    def sizes(self, step: int) -> NDArray[np.int64]:
-        """The size of each rank's batch."""
-        return np.full(self.world_size, self.batch_size) if step < self._full else self._short[step - self._full]
-
-    def taken(self, steps: int) -> NDArray[np.int64]:
-        """How many rows each rank has had after that many steps."""
-        return min(steps, self._full) * self.batch_size + self._short[: max(0, steps - self._full)].sum(axis=0)
-
-    def dealt(self, step: int, rank: int) -> tuple[int, int]:
-        """Where a batch starts and stops, when consecutive batches go to the ranks in turn."""
-        sizes = self.sizes(step)
-        start = int(self.taken(step).sum() + sizes[:rank].sum())
-        return start, start + int(sizes[rank])
-
-    def runs(self, steps: range, most: int) -> Generator[range, None, None]:
-        """`steps` in runs that grow to `most`, so the first is soon made. A rank's batches are of one size in a run."""
-        full = steps[: len(range(steps.start, min(steps.stop, self._full), steps.step))]
-        done = 0
-        while run := full[done : done + min(most, max(1, most // 8, done))]:
-            yield run
-            done += len(run)
-        yield from (range(step, step + 1) for step in steps[len(full) :])
+_all_shared: WeakSet[SharedIntegers] = WeakSet()
+os.register_at_fork(before=_before_fork)

@@ -17,8 +17,15 @@ class Timed(Generic[_Item]):
     """A loader, and the clock of its latest pass: `batches`, `seconds`, `waited` (seconds too) and `share`."""
 
     def __init__(self, loader: Iterable[_Item], report: Callable[[str], object] | None) -> None:
-        self.loader, self._report = loader, report
-        self.batches, self.seconds, self.waited, self.first_wait = 0, 0.0, 0.0, 0.0
+        self.loader = loader
+        self._report = report
+        self._reset()
+
+    def _reset(self) -> None:
+        self.batches = 0
+        self.seconds = 0.0
+        self.waited = 0.0
+        self.first_wait = 0.0
 
     def __len__(self) -> int:
         return len(self.loader)  # type: ignore[arg-type]
@@ -30,13 +37,14 @@ class Timed(Generic[_Item]):
         return getattr(self.loader, name)
 
     def __iter__(self) -> Generator[_Item, None, None]:
-        self.batches, self.seconds, self.waited, self.first_wait = 0, 0.0, 0.0, 0.0
+        self._reset()
         start = asked = perf_counter()
         try:
             for item in self.loader:
                 arrived = perf_counter()
                 self.batches += 1
-                self.seconds, self.waited = arrived - start, self.waited + arrived - asked
+                self.seconds = arrived - start
+                self.waited += arrived - asked
                 self.first_wait = self.first_wait or self.waited
                 yield item
                 asked = perf_counter()

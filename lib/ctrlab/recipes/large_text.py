@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from ctrlab.logs.plain import BadRowError, parse_number
 from ctrlab.logs.rows import TextRows
 from ctrlab.logs.tokens import Words
 from ctrlab.store import row_numbers
-from ctrlab.util.files import PathLike
+from ctrlab.util.files import PathLike, local_path
 
 _FEWEST_FOR_PARSER = 4  # rows; fewer do not repay its set-up
 
@@ -26,11 +25,14 @@ _FEWEST_FOR_PARSER = 4  # rows; fewer do not repay its set-up
 def build_line_index(txt_path: PathLike, index_save_path: PathLike = "line_offset_index.npy") -> Words:
     """The byte offset of each line's start. A saved index is reused only if it was made from this very file."""
     lines.line_index(txt_path, index_save_path)
-    return np.load(index_save_path, mmap_mode="c")  # the caller may shuffle it, and the file stays as it is
+    return np.load(local_path(index_save_path), mmap_mode="c")  # the caller may shuffle it, and the file stays as it is
 
 
 class LargeTxtDataset(Dataset[torch.Tensor]):
-    """Item `i` is the line at `line_index[i]`, as a float32 tensor. `transform` gets the NumPy row first."""
+    """Item `i` is the line at `line_index[i]`, as a float32 tensor.
+
+    `transform` gets the NumPy row first. Integers that it returns keep their type.
+    """
 
     def __init__(
         self,
@@ -39,16 +41,19 @@ class LargeTxtDataset(Dataset[torch.Tensor]):
         delimiter: str | None = " ",
         transform: Callable[[NDArray[np.float32]], Any] | None = None,
     ) -> None:
-        lines.require_plain_text(txt_path)
-        self.txt_path, self.delimiter, self.transform = txt_path, delimiter or " ", transform
+        path = local_path(txt_path).absolute()
+        lines.require_plain_text(path)
+        self.txt_path = txt_path
+        self.delimiter = delimiter or " "
+        self.transform = transform
         self.line_index = np.asarray(line_index)
         if self.line_index.ndim != 1 or (self.line_index.size and self.line_index.dtype.kind not in "iu"):
             raise UsageError("line_index must be the byte offsets that build_line_index returns")
-        self._rows = TextRows(Path(txt_path).absolute(), Layout((), None, (), ()), self.line_index)
+        self._rows = TextRows(path, Layout((), None, (), ()), self.line_index)
         # The compiled parser takes whole batches, for as long as every line is like the first.
         width = len(self._fields(self._rows.line(0))) if len(self._rows) else 0
         self._regular = 0 < width <= MAX_COLUMNS and len(self.delimiter.encode()) == 1
-        names = tuple(map(str, range(width * self._regular)))
+        names = tuple(map(str, range(width))) if self._regular else ()
         self._rows.layout = replace(Layout.plain(False, names, ()), delimiter=self.delimiter)
 
     def __len__(self) -> int:
@@ -77,13 +82,16 @@ class LargeTxtDataset(Dataset[torch.Tensor]):
 
     def _fields(self, line: bytes) -> list[bytes]:
         line = line.removeprefix(b"\xef\xbb\xbf").removesuffix(b"\r")
-        return line.split() if self.delimiter == " " or not line.strip(b" ") else line.split(self.delimiter.encode())
+        if self.delimiter == " " or not line.strip(b" "):
+            return line.split()
+        return line.split(self.delimiter.encode())
 
     def _parse(self, row: int) -> NDArray[np.float32]:
-        fields, values = self._fields(self._rows.line(row)), []
+        fields = self._fields(self._rows.line(row))
         with suppress(ValueError):
             if fields:
                 return np.array(fields, np.float32)
+        values: list[float] = []
         for field in fields:
             try:
                 values.append(parse_number(field, self.delimiter == ";"))
@@ -94,4 +102,22 @@ class LargeTxtDataset(Dataset[torch.Tensor]):
         return np.array(values, np.float32)
 
     def _tensor(self, row: NDArray[np.float32]) -> torch.Tensor:
-        return torch.as_tensor(self.transform(row) if self.transform else row, dtype=torch.float32)
+        if not self.transform:
+            return torch.from_numpy(row)
+        try:
+            transformed = self.transform(row)
+        except StopIteration as error:  # a DataLoader would take it for the end of the epoch
+            raise RuntimeError("transform raised StopIteration") from error
+        if _holds_integers(transformed):
+            return torch.as_tensor(transformed)
+        return torch.as_tensor(transformed, dtype=torch.float32)
+
+
+def _holds_integers(values: Any) -> bool:
+    if isinstance(values, torch.Tensor):
+        return not values.is_floating_point() and values.dtype != torch.bool
+    if isinstance(values, np.ndarray | np.generic):
+        return values.dtype.kind in "iu"
+    if isinstance(values, list | tuple):
+        return bool(values) and all(map(_holds_integers, values))
+    return type(values) is int

@@ -14,7 +14,7 @@ from ctrlab.logs.detect import NoRowsError, detect_layout
 from ctrlab.logs.files import Logs, find_files, open_log, reading
 from ctrlab.logs.parser import Parser
 from ctrlab.logs.tokens import TokenTable
-from ctrlab.util.files import PathLike
+from ctrlab.util.files import PathLike, local_path, replacing
 
 EMPTY = "***"
 
@@ -36,7 +36,8 @@ def _add_tokens(path: Path, table: TokenTable) -> None:
     layout = detect_layout(path)
     if not layout.delimiter:
         raise DataError(f"{path} is Parquet, and the recipes read text. Use ctrlab.prepare.")
-    parser, lines = Parser(layout), layout.lines_before
+    parser = Parser(layout)
+    lines = layout.lines_before
     with open_log(path) as file, reading(path):
         file.read(layout.start)
         while parser.read(file):
@@ -51,13 +52,8 @@ def _add_tokens(path: Path, table: TokenTable) -> None:
 
 
 def save_word2id(word2id: Mapping[str, int], path: PathLike) -> None:
-    draft = Path(f"{path}.partial")
-    try:
-        with open(draft, "wb") as file:
-            pickle.dump({str(token): int(number) for token, number in word2id.items()}, file)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(local_path(path)) as draft, open(draft, "wb") as file:
+        pickle.dump({str(token): int(number) for token, number in word2id.items()}, file)
 
 
 class _DictsOnly(pickle.Unpickler):
@@ -73,7 +69,8 @@ class _DictsOnly(pickle.Unpickler):
 
 def load_word2id(path: PathLike) -> dict[str, int]:
     """Reads the pickle without running any code that it holds."""
-    if not Path(path).is_file():
+    path = local_path(path)
+    if not path.is_file():
         raise DataError(f"{path}: no such file. Make it with build_word2id(log, save_path).")
     with open(path, "rb") as file:
         try:
@@ -82,4 +79,4 @@ def load_word2id(path: PathLike) -> dict[str, int]:
             raise DataError(f"{path} is not a plain pickled dict: {error}") from None
     if not isinstance(loaded, dict) or set(map(type, loaded)) - {str} or set(map(type, loaded.values())) - {int}:
         raise DataError(f"{path} is not a dict from strings to integers")
-    return dict(loaded) if type(loaded) is not dict else loaded
+    return loaded if type(loaded) is dict else dict(loaded)

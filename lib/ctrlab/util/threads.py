@@ -37,7 +37,8 @@ def prefetched(
     without asking `is_abandoned`.
     """
     if not ahead:
-        yield from map(work, jobs)
+        for job in jobs:  # `map` would take a StopIteration from `work` for the end
+            yield work(job)
         return
     if large_results:
         # Once glibc has freed a block this large, it reuses results' memory instead of returning it to the system,
