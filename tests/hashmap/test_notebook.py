@@ -192,7 +192,7 @@ def test_a_cards_record_is_labelled_and_set_against_the_best_peer(tmp_path):
     page = made_up_record(tmp_path, runs)
     sentence = gpu_results.show_record(page, tmp_path)
     assert sentence.startswith("Recorded on Card X, `StaticMap` does 400k inserts and 200k finds")
-    assert "2.5× and 1.2× the rates" in sentence and sentence.endswith("did not pass: agree.")
+    assert "2.5× and 1.2× the rates" in sentence and sentence.endswith("passed: agree (failed).")
     tables = tables_of(page._results)
     assert tables["recorded_gpu_ratios"][["method", "ratio"]].values.tolist() == [
         [tuned, 2.5],

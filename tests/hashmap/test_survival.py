@@ -169,7 +169,7 @@ def test_an_interrupt_at_each_line(device, case, tmp_path):
         storage = table._storage
         interrupted(lambda table=table: perform(case, table, tmp_path), turn)
         # To save time, a map that no change has begun on goes on to the next line.
-        if table._change is None and table._storage is storage and len(table) == len(OLD):
+        if table._unfinished is None and table._storage is storage and len(table) == len(OLD):
             continue
         outcomes.check_whole(table)
         outcomes.check_repeat(table)

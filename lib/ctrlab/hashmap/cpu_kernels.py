@@ -236,7 +236,9 @@ def change_put_off(
     changed = 0
     for i in range(len(keys)):
         if put_off[i]:
-            key, value, flag = keys[i : i + 1], values[i : i + 1], skipped[i : i + 1]
+            key = keys[i : i + 1]
+            value = values[i : i + 1]
+            flag = skipped[i : i + 1]
             changed += change(table, pages, salt, key, value, how, reuse, (0, pages + 1), flag, put_off[:0])
     return changed
 

@@ -1,4 +1,4 @@
-"""The maps: checks, room and growth, over a table on either device.
+"""The maps: what callers see, and what keeps a map whole, over a table on either device.
 
 A call that is refused, or that runs out of memory, changes no pair: room is made and memory allocated first, and
 `index`, which works in parts, takes back those that it has done. An interrupt can come anywhere, even in a handler of
@@ -19,8 +19,9 @@ from numpy.typing import DTypeLike
 
 from ctrlab.errors import DataError, Error, UsageError
 from ctrlab.hashmap import arrays, cpu, saved
-from ctrlab.hashmap.layout import FULLEST, Array, Layout
-from ctrlab.hashmap.rows import ROW_NUMBER, Rows
+from ctrlab.hashmap.layout import Array, Layout
+from ctrlab.hashmap.rows import ROW_NUMBER
+from ctrlab.hashmap.storage import Storage, most_keys
 from ctrlab.util.checks import whole_number
 from ctrlab.util.files import PathLike
 from ctrlab.util.splitmix import GOLDEN
@@ -60,14 +61,6 @@ def open_device(device: object, threads: int | None) -> Device:
     return cuda.Device(int(card[1]) if card[1] else None)
 
 
-class _Storage(NamedTuple):
-    """Replaced in one assignment when a map grows, so that no interrupt can part the three."""
-
-    capacity: int
-    table: Table
-    rows: Rows | None  # for wide values
-
-
 class _Change(NamedTuple):
     """The note that a change leaves while it is under way."""
 
@@ -98,7 +91,7 @@ class _Map:
         self._max_load = max_load
         self._threads = threads
         self._only_indexed = True
-        self._change: _Change | None = None
+        self._unfinished: _Change | None = None
         self._lock = threading.RLock()
 
         word = ROW_NUMBER if self.value_dim else np.dtype(f"i{self.value_dtype.itemsize}")
@@ -106,14 +99,15 @@ class _Map:
         self._device = open_device(device, threads)
         if not isinstance(self._device, cpu.Device):
             weakref.finalize(self, self._device.close).atexit = False
+        sizes = (capacity, most_keys(capacity, max_load), self.value_dim)
         try:
-            self._storage = self._device.run(self._new_storage, capacity)
+            self._storage = self._device.run(Storage.empty, self._device, self._layout, *sizes, self.value_dtype)
         except MemoryError as error:
             raise _out_of_memory(error, f"on {self.device} for a map of capacity {capacity:,}") from None
 
     def __len__(self) -> int:
         with self._lock:
-            if self._change:
+            if self._unfinished:
                 self._call(lambda: None)  # any call mends the map
             return self._table.count
 
@@ -133,7 +127,7 @@ class _Map:
     @property
     def slots(self) -> int:
         """The table's true size: whole pages, of which a twentieth stays free even when the map is at its fullest."""
-        return self._table.pages * self._layout.page_slots
+        return self._storage.slots
 
     @property
     def device(self) -> str:
@@ -220,8 +214,8 @@ class _Map:
 
     def _attempt(self, operation: Callable[..., _Result], *given: Any) -> _Result:
         try:
-            if self._change:
-                self._mend(self._change)
+            if self._unfinished:
+                self._mend(self._unfinished)
             return operation(*given)
         except KeyboardInterrupt as interrupt:
             self._device.wait()  # the caller may now reuse its arrays
@@ -236,7 +230,8 @@ class _Map:
 
     def _mend(self, change: _Change) -> None:
         """Ends a change that was cut short. This can be cut short too, and is then repeated."""
-        _, table, rows = self._storage
+        table = self._storage.table
+        rows = self._storage.rows
         self._device.wait()
         table.recount()
         if change.is_index and table.count > change.held:
@@ -246,25 +241,26 @@ class _Map:
         self._end(change)
 
     def _begin(self, is_index: bool = False) -> _Change:
-        self._change = _Change(self._table.count, is_index)
-        return self._change
+        self._unfinished = _Change(self._table.count, is_index)
+        return self._unfinished
 
     def _end(self, change: _Change) -> int:
         """Returns how many keys were added or removed."""
         changed = abs(self._table.count - change.held)
         if changed and not change.is_index:
             self._only_indexed = False
-        self._change = None
+        self._unfinished = None
         return changed
 
     def _held_before(self) -> int:
         """The number of keys before the change that is under way, if one is."""
-        return self._change.held if self._change else self._table.count
+        return self._unfinished.held if self._unfinished else self._table.count
 
     # The operations.
 
     def _find(self, keys: Any, default: np.generic) -> Any:
-        _, table, rows = self._storage
+        table = self._storage.table
+        rows = self._storage.rows
         flat, shape = self._keys(keys)
         result, out = self._result(keys, shape, self.value_dtype, self._value_shape)
         if rows:
@@ -284,7 +280,8 @@ class _Map:
         flat, shape = self._keys(keys)
         values = self._values(values, shape, len(flat))
         self._make_room(flat)
-        _, table, rows = self._storage
+        table = self._storage.table
+        rows = self._storage.rows
         change = self._begin()
         if overwrite and len(flat):
             self._only_indexed = False
@@ -304,7 +301,8 @@ class _Map:
             raise
 
     def _erase(self, keys: Any) -> int:
-        _, table, rows = self._storage
+        table = self._storage.table
+        rows = self._storage.rows
         flat, _ = self._keys(keys)
         change = self._begin()
         if rows:
@@ -334,7 +332,8 @@ class _Map:
         return result
 
     def _items(self) -> tuple[Array, Array]:
-        _, table, rows = self._storage
+        table = self._storage.table
+        rows = self._storage.rows
         keys, words = table.items()
         return keys, rows.take(words, self.value_dtype.type(0)) if rows else words.view(self.value_dtype)
 
@@ -380,55 +379,21 @@ class _Map:
     def _table(self) -> Table:
         return self._storage.table
 
-    def _limit(self, capacity: int) -> int:
-        return math.floor(capacity * self._max_load)
-
-    def _pages(self, capacity: int) -> int:
-        return self._layout.pages(max(capacity, self._limit(capacity) / FULLEST))
-
     def _capacity_for(self, count: int) -> int:
         """A capacity for more keys than the map now has room for, or a FullError."""
         raise NotImplementedError
 
-    def _count_new(self, keys: Array, room: int) -> int:
-        """An upper bound on the number of new keys, which is exact if it is more than `room`."""
-        xp = self._device.xp
-        if len(keys) > room and self._table.count:
-            keys = keys[~self._table.contains(keys, xp.empty(len(keys), bool))]
-        if len(keys) <= room:
-            return len(keys)
-        ordered = xp.sort(keys)
-        return 1 + int(xp.count_nonzero(ordered[1:] != ordered[:-1]))
-
     def _make_room(self, keys: Array) -> None:
-        capacity, table, _ = self._storage
-        limit = self._limit(capacity)
-        if table.count + len(keys) <= limit and not table.erased:
-            return
-        count = table.count + self._count_new(keys, limit - table.count)
-        if count > limit:
-            self._rebuild(self._capacity_for(count))
-        elif table.erased > (self.slots - count) // 3:  # erased slots lengthen searches as full ones do
-            self._rebuild(capacity)
-
-    def _new_storage(self, capacity: int) -> _Storage:
-        table = self._device.table(self._layout, self._pages(capacity))
-        if self.value_dim is None:
-            return _Storage(capacity, table, None)
-        return _Storage(capacity, table, Rows(self._device, self._limit(capacity), self.value_dim, self.value_dtype))
-
-    def _rebuild(self, capacity: int) -> None:
-        old_capacity, table, rows = self._storage
-        try:
-            if rows and capacity > old_capacity:
-                rows = rows.grown(self._limit(capacity))
-            self._storage = _Storage(capacity, table.rebuilt(self._pages(capacity)), rows)
-        except MemoryError as error:
-            traceback.clear_frames(error.__traceback__)
-            raise MemoryError(f"for a new table of capacity {capacity:,}: {error}") from None
+        storage = self._storage
+        count = storage.count_with(keys)
+        if count > storage.limit:
+            capacity = self._capacity_for(count)
+            self._storage = storage.rebuilt(capacity, most_keys(capacity, self._max_load))
+        elif storage.table.erased and storage.is_clogged(count):
+            self._storage = storage.rebuilt(storage.capacity, storage.limit)
 
 
-_REMADE = {"_storage", "_device", "_layout", "_lock", "_change"}  # attributes that a copy makes for itself
+_REMADE = {"_storage", "_device", "_layout", "_lock", "_unfinished"}  # attributes that a copy makes for itself
 
 
 def _out_of_memory(error: Exception, purpose: str) -> OutOfMemoryError:
@@ -479,9 +444,9 @@ class DynamicMap(_Map):
         return self._max_load
 
     def _capacity_for(self, count: int) -> int:
-        if count > self._limit(MOST_KEYS):
+        if count > most_keys(MOST_KEYS, self._max_load):
             raise FullError(f"{count:,} keys need a capacity past the limit of {MOST_KEYS:,}; nothing was changed")
         capacity = self.capacity
-        while self._limit(capacity) < count:
+        while most_keys(capacity, self._max_load) < count:
             capacity *= 2
         return min(capacity, MOST_KEYS)

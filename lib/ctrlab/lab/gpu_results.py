@@ -93,8 +93,8 @@ def _show_ratios(page: Page, ratios: pd.DataFrame, source: Source, note: str) ->
         for bar in axes.patches:
             bar.set_color(plots.BLUE)
         axes.set_xlim(0, 1.25 * max(1, ratios.ratio.max()))
-        axes.axvline(1, color=plots.DARK, linewidth=0.8, zorder=0)
-    note += " The line is the fastest configuration of cuCollections in that race."
+        axes.axvline(1, color="#CCCCCC", linewidth=1.5, zorder=0)
+    note += " The grey line is the fastest configuration of cuCollections in that race."
     page.figure(f"{source.prefix}gpu_ratios", figure, ratios, note, _DATA, source.hardware)
 
 
@@ -113,8 +113,8 @@ def show_record(page: Page, folder: Path) -> str:
     if record["stand_in"]:
         return ""
     sentence = sentence or f"{source.where}, the check has no race to show."
-    unpassed = [step["step"] for step in record["steps"] if step["outcome"] != "passed"]
-    return f"{sentence} These steps of that check did not pass: {', '.join(unpassed)}." if unpassed else sentence
+    unpassed = [f"{step['step']} ({step['outcome']})" for step in record["steps"] if step["outcome"] != "passed"]
+    return f"{sentence} Not every step of that check passed: {', '.join(unpassed)}." if unpassed else sentence
 
 
 def _read(path: Path) -> dict[str, Any]:
