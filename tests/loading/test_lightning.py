@@ -143,10 +143,12 @@ def test_a_live_lake_resumes_from_its_state_and_warns_without_one(data, tmp_path
 
 
 def test_a_checkpoint_from_another_number_of_ranks_is_warned_of(data, tmp_path):
-    fit(dataset_of(data, "batches", rank=0, world_size=2), callbacks=jobs.saving_each_step(tmp_path))
-    with pytest.warns(ctrlab.DataWarning, match="between epochs"):
-        fit(dataset_of(data, "batches"), tmp_path / "2.ckpt")
-    assert list(map(rows_of, fit(dataset_of(data, "batches"), tmp_path / "5.ckpt"))) == [list(range(ROWS))] * 2
+    after_epochs = ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1)
+    fit(dataset_of(data, "batches", rank=0, world_size=2), callbacks=[*jobs.saving_each_step(tmp_path), after_epochs])
+    for step in (2, 5):
+        with pytest.warns(ctrlab.DataWarning, match="saved after an epoch"):
+            fit(dataset_of(data, "batches"), tmp_path / f"{step}.ckpt")
+    assert fit(dataset_of(data, "batches"), tmp_path / "epoch=0.ckpt") == by_hand(dataset_of(data, "batches"), [1, 2])
 
 
 class Wrapper(IterableDataset):

@@ -117,10 +117,10 @@ class Batches(Loader[Batch]):
                 f"a DataLoader worker's state from {progress.ranks} ranks cannot resume on {ranks}: "
                 "save and load with num_workers=0 to change the number of ranks"
             )
-        if progress.ranks != ranks and caller.fit and caller.fit.done:
+        if progress.ranks != ranks and caller.fit:
             advice.warn(
                 f"The checkpoint is from {progress.ranks} ranks, and on {ranks} Lightning may end this epoch early",
-                "Change the number of ranks between epochs",
+                "Change the ranks from a checkpoint that was saved after an epoch, as ModelCheckpoint() saves them",
             )
         self._leg(progress.on(ranks))  # refuses too few rows for the ranks
         self._load({**state, **self._to_json(progress)})
