@@ -104,7 +104,9 @@ def test_the_notebook_on_the_stand_in(host, run_notebook, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", f"{REHEARSAL}{os.pathsep}{ROOT / 'tests'}", prepend=os.pathsep)
     monkeypatch.setenv("PATH", str(REHEARSAL), prepend=os.pathsep)
     monkeypatch.setenv("CUCO_INCLUDE", str(REHEARSAL))
-    tables = check_experiments(run_notebook("06_hash_maps"))
+    results = run_notebook("06_hash_maps")
+    assert results["decision"].startswith("In a rehearsal with NO GPU")
+    tables = check_experiments(results)
     check_races(tables["gpu_races"], tables["gpu_ratios"])
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from IPython.display import Image, display
 
 from ctrlab.baselines import gpu_races
+from ctrlab.baselines.hashmaps import Bench
 from ctrlab.errors import DataError
 from ctrlab.lab import plots
 from ctrlab.lab.page import Page
@@ -28,6 +29,13 @@ class Source(NamedTuple):
     where: str  # begins each title
     hardware: str | None = None  # this machine's, if None
     prefix: str = ""  # of the names of figures and tables
+
+
+_REHEARSAL = Source("In a rehearsal with NO GPU", "a stand-in for a GPU, so the times mean nothing")
+
+
+def measured_on(gpu: Bench) -> Source:
+    return _REHEARSAL if hasattr(gpu.xp, "IS_STAND_IN") else Source("On this GPU")
 
 
 def show_races(page: Page, runs: list[gpu_races.Run], slots: int, source: Source) -> str:
@@ -104,7 +112,7 @@ def show_record(page: Page, folder: Path) -> str:
         return _show_notebook_record(page, folder)
     record = _read(folder / RECORD)
     if record["stand_in"]:
-        source = Source("In a rehearsal with NO GPU", "a stand-in for a GPU, so the times mean nothing", "rehearsed_")
+        source = _REHEARSAL._replace(prefix="rehearsed_")
     else:
         source = Source(f"Recorded on {record['card']}", f"{record['card']}, recorded on {record['date']}", "recorded_")
     page.say(f"{source.where}, on {record['date']}, and not measured by this notebook. The steps of the check were:")
