@@ -4,11 +4,11 @@ A subclass says only where the rows are: it adds to `_tables`, or for a source t
 This is a loader apart from `Batches` because these files decode only in order, where a store gives any row by number.
 """
 
-import math
 import os
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import cached_property
 from itertools import chain, islice, repeat
 from typing import Any, Self
 
@@ -16,13 +16,14 @@ import numpy as np
 import torch
 
 from ctrlab.errors import DataWarning, UsageError
-from ctrlab.features.blocks import INDICATOR, Block, Decoder
+from ctrlab.features.blocks import INDICATOR, Decoder
 from ctrlab.features.columns import Feature, FixedLen, VarLen
 from ctrlab.features.hashing import check_hash
-from ctrlab.features.packing import Packer, Position, Run, Share, Shuffle, agree_on_steps, batch_sizes
+from ctrlab.features.packing import Packer
+from ctrlab.features.sharing import Position, Run, SampleCounts, Share, Shuffle, batch_sizes, count_batches
 from ctrlab.features.state import History, State, fingerprint
 from ctrlab.features.tables import Table
-from ctrlab.features.tensors import Batch, receive, send
+from ctrlab.features.tensors import Packed, receive, sent_ahead
 from ctrlab.loading import advice
 from ctrlab.loading.callers import Caller
 from ctrlab.loading.devices import Placement, check_device
@@ -32,11 +33,9 @@ from ctrlab.loading.sharding import Ranks, find_worker, resume_in_turn
 from ctrlab.loading.under_accelerate import advise_on_division
 from ctrlab.util.checks import whole_number
 from ctrlab.util.files import digest
-from ctrlab.util.threads import prefetched
 
 Transform = Callable[[Any], Any]
 Path = str | os.PathLike[str]
-_Packed = tuple[Block, Position]
 
 
 class FeatureDataset(Loader[Any]):
@@ -45,7 +44,6 @@ class FeatureDataset(Loader[Any]):
     worker_idx = rank_property("rank")
     worker_num = rank_property("world_size")
     _history: History | None = None  # of the latest pass
-    _counted: tuple[object, list[int]] | None = None  # the samples of each share, and what they depend on
 
     def __init__(
         self,
@@ -189,37 +187,14 @@ class FeatureDataset(Loader[Any]):
         self._history = history = History(state, self.save_interval, caller.items_a_step)
         return Pass(self._batches(packed, placement, history), lambda batches: history.after(batches).to_json())
 
-    def _batches(
-        self, packed: Generator[_Packed | None, None, None], placement: Placement, history: History
-    ) -> Generator[Any, None, None]:
-        # Batches in ordinary memory are views that cost less than a switch of threads, so they go several at a time.
-        burst_size = 1
-        if self.device == "cpu" and self.prefetch:
-            burst_size = max(1, min(16, 65_536 // self.batch_size))
-
-        def send_burst(_: None) -> list[tuple[Batch, Position]] | None:
-            """Short where a round ends, and None after the last."""
-            burst: list[tuple[Batch, Position]] = []
-            for item in packed:
-                if item is None:
-                    return burst
-                block, position = item
-                burst.append((send(block, self.dtype, placement), position))
-                if len(burst) == burst_size:
-                    return burst
-            return burst or None
-
-        bursts = prefetched(send_burst, repeat(None), 1, math.ceil(self.prefetch / burst_size))  # 1 keeps the order
-        with closing(packed), closing(bursts):
-            for burst in bursts:
-                if burst is None:
-                    break
-                for sent, position in burst:
-                    batch: Any = receive(sent, placement, self.ragged_format)
-                    for transform in (*self._maps, *self._transforms):
-                        batch = transform(batch)
-                    history.add(position)
-                    yield batch
+    def _batches(self, packed: Packed, placement: Placement, history: History) -> Generator[Any, None, None]:
+        with closing(sent_ahead(packed, self.dtype, placement, self.prefetch, self.batch_size)) as sent_batches:
+            for sent, position in sent_batches:
+                batch: Any = receive(sent, placement, self.ragged_format)
+                for transform in (*self._maps, *self._transforms):
+                    batch = transform(batch)
+                history.add(position)
+                yield batch
         history.end()
 
     def _resume(self, start: Start, caller: Caller) -> tuple[Share, State]:
@@ -255,9 +230,9 @@ class FeatureDataset(Loader[Any]):
     def _batch_sizes(self, share: Share, position: Position, equal_steps: bool) -> Iterator[int]:
         if not equal_steps:
             return repeat(self.batch_size)
-        counts = self._count_samples(share.among)
-        steps = agree_on_steps(counts, self.batch_size, self.drop_remainder)
-        return batch_sizes(counts[share.number] - position.samples, steps - position.steps, self.batch_size)
+        samples = self._count_samples(share.among)[share.number]
+        steps = self._steps_of_shares(share.among)[share.number]
+        return batch_sizes(samples - position.samples, steps - position.steps, self.batch_size)
 
     def _count_steps(self, caller: Caller) -> int | None:
         if self._is_live() or caller.collates > 1:
@@ -331,22 +306,15 @@ class FeatureDataset(Loader[Any]):
         return self._steps_of_shares(workers * self.worker_num)[first : first + workers]
 
     def _steps_of_shares(self, shares: int) -> list[int]:
-        counts = self._count_samples(shares)
-        if self.equal_steps:
-            return [agree_on_steps(counts, self.batch_size, self.drop_remainder)] * shares
-        rounded = math.floor if self.drop_remainder else math.ceil
-        return [rounded(count / self.batch_size) for count in counts]
+        return count_batches(self._count_samples(shares), self.batch_size, self.drop_remainder, self.equal_steps)
 
     def _count_samples(self, shares: int) -> list[int]:
         runs = self._present()
-        column = self._sample_column(runs)
-        depends_on = (shares, column, [(run.name, len(run.tables)) for run in runs])
-        if self._counted is None or self._counted[0] != depends_on:  # counting a compressed table reads a column
-            self._counted = (
-                depends_on,
-                [Share(number, shares).count_samples(runs, column) for number in range(shares)],
-            )
-        return self._counted[1]
+        return self._sample_counts.of(runs, shares, self._sample_column(runs))
+
+    @cached_property
+    def _sample_counts(self) -> SampleCounts:
+        return SampleCounts()
 
     def _sample_column(self, runs: Sequence[Run]) -> str | None:
         """The column of a compressed table that lists its samples."""

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from ctrlab.errors import DataError, DataWarning, UsageError
 from ctrlab.features.dataset import FeatureDataset
 from ctrlab.features.files import ParquetTable
-from ctrlab.features.packing import Run
 from ctrlab.features.partitions import Partitions, Time, TimeRange, parse_bound
+from ctrlab.features.sharing import Run
 from ctrlab.logs.files.table_formats import check_tables
 from ctrlab.util.files import PathLike, local_path
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ctrlab.errors import UsageError
-from ctrlab.features.packing import Position
+from ctrlab.features.sharing import Position
 
 FORMAT = 1
 

@@ -1,5 +1,9 @@
 """A block of arrays to a batch of tensors: `send` on the prefetching thread, then `receive` on the consumer's."""
 
+import math
+from collections.abc import Generator
+from contextlib import closing
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -7,9 +11,41 @@ import torch
 from ctrlab.features.blocks import Block
 from ctrlab.features.columns import Array, Column, Lists
 from ctrlab.features.ragged import RaggedTensor
+from ctrlab.features.sharing import Position
 from ctrlab.loading.devices import Placement
+from ctrlab.util.threads import prefetched
 
 Batch = list[dict[str, Any]]
+Packed = Generator[tuple[Block, Position] | None, None, None]
+
+
+def sent_ahead(
+    packed: Packed, dtype: torch.dtype, placement: Placement, prefetch: int, batch_size: int
+) -> Generator[tuple[Batch, Position], None, None]:
+    """Each block after `send`, which runs on one thread and about `prefetch` batches ahead."""
+    # Batches in ordinary memory are views that cost less than a switch of threads, so they go several at a time.
+    burst_size = 1
+    if placement.device == "cpu" and prefetch:
+        burst_size = max(1, min(16, 65_536 // batch_size))
+
+    def send_burst(_: None) -> list[tuple[Batch, Position]] | None:
+        """Short where a round ends, and None after the last."""
+        burst: list[tuple[Batch, Position]] = []
+        for item in packed:
+            if item is None:
+                return burst
+            block, position = item
+            burst.append((send(block, dtype, placement), position))
+            if len(burst) == burst_size:
+                return burst
+        return burst or None
+
+    bursts = prefetched(send_burst, repeat(None), 1, math.ceil(prefetch / burst_size))
+    with closing(packed), closing(bursts):
+        for burst in bursts:
+            if burst is None:
+                return
+            yield from burst
 
 
 def send(block: Block, dtype: torch.dtype, placement: Placement) -> Batch:
