@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader
+from tqdm import tqdm
 from widedeep.shops import DENSE, SPARSE, as_released, prepare, table, text_log
 
 import ctrlab
@@ -67,8 +68,10 @@ def test_any_order_gives_the_same_predictions_and_training(base, run, expected, 
 
     losses = fit(small_model(base), ctrlab.Batches(base, 100))
     assert fit(small_model(base), ctrlab.Batches(source, 100)) == losses
+    loader = DataLoader(ctrlab.Batches(source, 100), batch_size=None)
+    assert fit(small_model(base), tqdm(loader, disable=True)) == losses
     model = small_model(base)
-    assert fit(model, DataLoader(ctrlab.Batches(source, 100), batch_size=None)) == losses
+    assert fit(model, loader) == losses
     assert score(model, base).logloss < losses[0]
 
 
@@ -82,6 +85,19 @@ def test_a_model_built_on_some_columns_of_a_text_log_has_their_sizes(base, tmp_p
     assert fields.names == ["age", "city", "shop"]
     assert fields.ids == 1 + len(base.vocab["city"]) + len(base.vocab["shop"])
     assert Fields(base, "city").names == ["city"]
+
+
+def test_without_headers_the_dense_columns_may_shift_with_the_label(tmp_path):
+    TABLE[["shop", "label", *DENSE]].to_csv(tmp_path / "train.csv", header=False, index=False)
+    TABLE[["shop", *DENSE]].to_csv(tmp_path / "test.csv", header=False, index=False)
+    store = ctrlab.prepare(tmp_path / "train.csv", tmp_path / "store", label=1, dense=[2, 3, 4], sparse=[0], quiet=True)
+    model = small_model(store)
+    for dense in ([1, 2, 3], [3, 1, 2]):
+        unlabelled = ctrlab.TextLog(tmp_path / "test.csv", store, dense=dense, sparse=[0])
+        with pytest.warns(ctrlab.DataWarning, match="columns 1 2 3 are taken for the model's 2 3 4"):
+            assert predict(model, unlabelled).tolist() == predict(model, store).tolist()
+    with pytest.raises(ctrlab.UsageError, match="needs the dense column '4'"):
+        predict(model, ctrlab.TextLog(tmp_path / "test.csv", store, dense=[2, 3], sparse=[0]))
 
 
 def assert_all_refuse(run, base, source, said):

@@ -135,6 +135,15 @@ def test_a_bad_option_is_one_message(store, tmp_path, capsys, option, value):
     assert f"{option.replace('-', '_')} must be" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("rate", [0, 1e-40, torch.tensor(0.0)])
+def test_a_deep_rate_of_next_to_nothing_freezes_the_deep_part(store, tmp_path, rate):
+    widedeep.train(store, tmp_path, replace(SMALL, epochs=1, deep_rate=rate), quiet=True)
+    trained = widedeep.load(tmp_path, store)
+    fresh = widedeep.WideDeep(widedeep.Fields(store), SMALL.dim, SMALL.hidden, SMALL.seed)
+    assert torch.equal(trained.deep_table, fresh.deep_table)
+    assert trained.wide_table.any()
+
+
 def files(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.suffix != ".lock"}
 

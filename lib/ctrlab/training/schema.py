@@ -5,6 +5,7 @@ each source that it is given. A sparse column fits only if its ids stand for the
 """
 
 import hashlib
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ctrlab.errors import UsageError
+from ctrlab.errors import DataWarning, UsageError
 from ctrlab.logs.layout import few
 from ctrlab.logs.tokens import string_buffers
 from ctrlab.store.vocab import Vocab, as_vocab
@@ -56,12 +57,30 @@ class Schema:
 
     def locate(self, source: Any) -> tuple[Positions, Positions]:
         """Where the source's batches have the dense columns, and the sparse ones."""
-        dense = positions(self.dense, source.dense_names, "dense")
+        dense = positions(self.dense, self._renumbered(source.dense_names), "dense")
         sparse = positions(self.sparse, source.sparse_names, "sparse")
         if source.vocab.fingerprint != self.vocabulary:
             for number, name in enumerate(self.sparse):
                 self._check_tokens(number, source.vocab[name])
         return dense, sparse
+
+    def _renumbered(self, dense: Sequence[str]) -> Sequence[str]:
+        """The data's dense columns, under the model's names if neither log has a header.
+
+        Columns are then named by their places, which shift in a log without the label.
+        """
+        are_numbered = all(name.isdecimal() for name in (*dense, *self.dense))
+        if not are_numbered or len(dense) != len(self.dense) or set(dense) == set(self.dense):
+            return dense
+        theirs = sorted(dense, key=int)
+        ours = sorted(self.dense, key=int)
+        message = (
+            f"the data's dense columns {few(theirs, 40)} are taken for the model's {few(ours, 40)}, "
+            "as they have numbers and no names. Its predictions are wrong if they are other columns"
+        )
+        warnings.warn(message, DataWarning, stacklevel=1)
+        renamed = dict(zip(theirs, ours, strict=True))
+        return [renamed[name] for name in dense]
 
     def _check_tokens(self, number: int, column: Any) -> None:
         if self.digests:

@@ -7,8 +7,7 @@ import copy
 import math
 import warnings
 from collections.abc import Iterable, Mapping
-from numbers import Real
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 import torch
@@ -31,9 +30,10 @@ _FLOAT32 = torch.finfo(torch.float32)
 
 
 def learning_rate(name: str, value: Any) -> float:
-    """An update multiplies and divides by it in float32."""
-    if not isinstance(value, Real) or not _FLOAT32.tiny <= float(value) <= _FLOAT32.max:
-        raise UsageError(f"{name} must be a number above 0 that a float32 can hold, not {value!r}")
+    """Updates are in float32. FTRL divides by `wide_rate`, and a `deep_rate` of 0 freezes the deep part."""
+    least = _FLOAT32.tiny if name == "wide_rate" else 0
+    if not isinstance(value, SupportsFloat) or not least <= float(value) <= _FLOAT32.max:
+        raise UsageError(f"{name} must be a number from {least:.2g} to {_FLOAT32.max:.2g}, not {value!r}")
     return float(value)
 
 
@@ -53,9 +53,8 @@ class Learner:
         wide = {name: weight for name, weight in self._parameters.items() if "wide" in name}
         deep = {name: weight for name, weight in self._parameters.items() if name not in wide}
         ftrl = FTRL(learning_rate=learning_rate("wide_rate", wide_rate), initial_accum=1.0, l1=1e-8, l2=1e-8)
-        if deep_rate != 0:  # which freezes the deep part
-            deep_rate = learning_rate("deep_rate", deep_rate)
-        self._optimizers = {"ftrl": Optimizer(ftrl, wide), "adam": Optimizer(Adam(learning_rate=deep_rate), deep)}
+        adam = Adam(learning_rate=learning_rate("deep_rate", deep_rate))
+        self._optimizers = {"ftrl": Optimizer(ftrl, wide), "adam": Optimizer(adam, deep)}
 
     def step(self, batch: Batch) -> float:
         """Learn from a batch of the model's source, and return its mean loss from before."""
@@ -94,9 +93,10 @@ def _reading(model: WideDeep, source: Any) -> WideDeep:
 def fit(model: WideDeep, batches: Iterable[Batch]) -> list[float]:
     """One pass over the batches with fresh optimizers and nothing saved. Returns each step's loss.
 
-    Columns are matched by name for `Batches`, bare or in a DataLoader. Other batches must be of the model's source.
+    Columns are matched by name for `Batches`, also in a DataLoader or tqdm. Others must be of the model's source.
     """
-    loader = getattr(batches, "dataset", batches)
+    loader = getattr(batches, "iterable", batches)  # inside tqdm
+    loader = getattr(loader, "dataset", loader)  # inside a DataLoader
     if isinstance(loader, Batches):
         model = _reading(model, loader.source)
         if loader.dense == "raw" and model.fields.schema.dense:
