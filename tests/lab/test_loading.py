@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import time
@@ -16,6 +17,22 @@ def test_the_peer_does_the_same_work_as_batches(tmp_path):
     label, dense, sparse, row = (torch.cat(field).numpy() for field in zip(*loaders.take(64, threads=2), strict=True))
     assert sorted(row) == list(range(700)) != row.tolist()
     np.testing.assert_equal((label, dense, sparse, row), tuple(loaders.store().take(row)))
+
+
+@pytest.mark.slow
+def test_workers_give_every_row_under_a_long_tmpdir(tmp_path):
+    long = tmp_path / ("x" * 95)
+    long.mkdir()
+    script = """if True:
+        from ctrlab.lab.inputs import Inputs
+        from ctrlab.lab.loading import Batches, data_loader
+
+        batches = Batches(Inputs("", "out", 700).prepared())
+        print(sum(len(batch.row) for batch in data_loader(batches, workers=2)))
+    """
+    environment = os.environ | {"TMPDIR": str(long)}
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, timeout=120)
+    assert int(printed) == 700
 
 
 def test_a_jittery_source_stalls_on_its_slow_rows(monkeypatch):

@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrlab.errors import DataWarning, UsageError
+from ctrlab.lab.kernel import make_room_for_sockets
 from ctrlab.logs import CRITEO, Layout, synth
 from ctrlab.logs.files import is_plain_text
 from ctrlab.logs.layout import LAYOUT_OPTIONS
@@ -43,12 +44,12 @@ class Inputs:
         self._wanted_rows = whole_number("rows", rows, 1)
         self._seed = whole_number("seed", seed)
         self._layout_options = options
-        self._is_stand_in = (
-            False  # synthetic rows beside the reader's, whose store in OUT/prepared they must not replace
-        )
+        # Synthetic rows that stand in for the reader's must not replace the reader's store in OUT/prepared.
+        self._is_stand_in = False
         self.is_synthetic = not data
         self.scratch = (self._out / "work").absolute()
         self.scratch.mkdir(parents=True, exist_ok=True)
+        make_room_for_sockets()  # here, since every notebook that starts workers begins with its inputs
         self.total_rows = self._wanted_rows if self.is_synthetic else len(self.whole)
         self.rows = min(self._wanted_rows, self.total_rows)
 

@@ -27,12 +27,20 @@ def short_temporary_folder() -> str:
     return _SHORT_FOLDER
 
 
-def execute(notebook: Path, target: Path, parameters: Mapping[str, Any], temporary_folder: str) -> str | None:
+def make_room_for_sockets() -> None:
+    """For this process and its children. DataLoader workers pass tensors over a socket, and lose them without one."""
+    folder = short_temporary_folder()
+    if folder != tempfile.gettempdir():
+        tempfile.tempdir = folder
+        os.environ["TMPDIR"] = folder
+
+
+def execute(notebook: Path, target: Path, parameters: Mapping[str, Any]) -> str | None:
     """Returns the error, if any. `target` gets the output either way."""
     import papermill
 
     logging.getLogger("papermill.translators").setLevel(logging.ERROR)  # it asks for a code formatter
-    with tempfile.TemporaryDirectory(dir=temporary_folder) as sockets:
+    with tempfile.TemporaryDirectory(dir=short_temporary_folder()) as sockets:
         try:
             papermill.execute_notebook(
                 _papermill_path(notebook),
@@ -40,7 +48,7 @@ def execute(notebook: Path, target: Path, parameters: Mapping[str, Any], tempora
                 dict(parameters),
                 kernel_name="python3",
                 progress_bar=False,
-                kernel_manager_class=_kernel_manager(sockets, temporary_folder),
+                kernel_manager_class=_kernel_manager(sockets),
             )
         except papermill.PapermillExecutionError as error:
             return f"{error.ename}: {error.evalue}"
@@ -54,7 +62,7 @@ def _papermill_path(path: Path) -> str:
     return str(path.absolute()).replace("{", "{{").replace("}", "}}")
 
 
-def _kernel_manager(sockets: str, temporary_folder: str) -> type:
+def _kernel_manager(sockets: str) -> type:
     """papermill takes a class, and offers no way to give it arguments."""
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager
@@ -63,8 +71,5 @@ def _kernel_manager(sockets: str, temporary_folder: str) -> type:
         def __init__(self, **options: Any) -> None:
             specs = KernelSpecManager(kernel_dirs=[])  # so "python3" is this interpreter, whatever is registered
             super().__init__(**options, kernel_spec_manager=specs, transport="ipc", ip=f"{sockets}/kernel")
-
-        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-            await super().start_kernel(**options, env=os.environ | {"TMPDIR": temporary_folder})
 
     return OwnKernel

@@ -47,7 +47,7 @@ def make_report(
     if layout and not logs:
         raise UsageError("the layout options describe a log, and none was given")
     _refuse_to_overwrite(out, notebooks)
-    temporary_folder = kernel.short_temporary_folder()
+    kernel.short_temporary_folder()  # raises if there is none
     hardware = measure.hardware()
     if hardware["gpu"] and not find_spec("cupy"):
         _tell(f"Found {hardware['gpu']} but not CuPy. To measure on it: make report GPU=cuda13 (or GPU=cuda12).")
@@ -65,7 +65,7 @@ def make_report(
     common = {"data": _data_parameter(logs), "out": str(out), "layout": layout}
     for number, notebook in enumerate(notebooks, 1):
         _tell(f"[{number}/{len(notebooks)}] {notebook.name} ...", end=" ")
-        result = _run(notebook, parameters[notebook.name] | common, out, temporary_folder)
+        result = _run(notebook, parameters[notebook.name] | common, out)
         results[notebook.name] = result | {"preset": preset}
         _tell(_outcome(result))
 
@@ -162,12 +162,12 @@ def _remove_outputs(notebook: Notebook, out: Path) -> None:
         (out / "notebooks" / notebook.path.name).unlink()
 
 
-def _run(notebook: Notebook, parameters: dict[str, Any], out: Path, temporary_folder: str) -> Result:
+def _run(notebook: Notebook, parameters: dict[str, Any], out: Path) -> Result:
     executed = out / "notebooks" / notebook.path.name
     results = out / "results" / f"{notebook.name}.json"
     executed.parent.mkdir(parents=True, exist_ok=True)
     started = time.perf_counter()
-    error = kernel.execute(notebook.path, executed, parameters, temporary_folder)
+    error = kernel.execute(notebook.path, executed, parameters)
     if error is None and not results.exists():
         error = "it stopped before its decision"
     _write_notebook_page(executed, out / f"{notebook.name}.html", notebook.question)
