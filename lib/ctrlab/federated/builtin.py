@@ -18,14 +18,13 @@ from ctrlab.logs.layout import few
 from ctrlab.store import Store
 from ctrlab.training.options import DIM, HIDDEN, warn_of_no_effect
 from ctrlab.training.runs import Run
-from ctrlab.training.schema import as_names
+from ctrlab.training.schema import as_names, column_names
 from ctrlab.util.checks import whole_number
 from ctrlab.util.files import PathLike, local_path
 from ctrlab.widedeep.model import layer_widths
 
-# The first five were released in this module, where pickles look for them.
-__all__ = ["PENALTY", "Bottom", "Columns", "Top", "_Ports"]
-__all__ += ["federate", "leader_columns", "read_configs", "wide_deep_pair", "wide_deep_party"]
+__all__ = ["federate", "leader_columns", "read_configs", "wide_deep_pair", "wide_deep_party"]
+__all__ += ["PENALTY", "Bottom", "Columns", "Top", "_Ports"]  # 0.1.0 had these here, where its pickles look for them
 
 Configs = Iterable[Config | PathLike]
 
@@ -48,7 +47,7 @@ def wide_deep_pair(
         saved = _saved_run(leaders[0], store, options.get("out"))
         columns = _default_columns("leader", store, saved, leader_columns(store))
     taken = set(as_names(columns))
-    rest = [name for name in _all_columns(store) if name not in taken]
+    rest = [name for name in column_names(store) if name not in taken]
     if followers and not rest:
         raise UsageError("the leader has all the columns, so none is left for the follower")
     leader = wide_deep_party(leaders, store, columns, quiet=quiet, **options)
@@ -79,7 +78,7 @@ def wide_deep_party(
     was_chosen = columns is not None or dim != DIM or hidden != HIDDEN
     saved = _saved_run(first, store, options.get("out"))
     if columns is None:
-        columns = _default_columns(first.role, store, saved, _all_columns(store))
+        columns = _default_columns(first.role, store, saved, column_names(store))
     features = Columns(store, first.role, columns)
     modules = [builtin_net(config, features.fields, dim, hidden, seed) for config in found]
     if was_chosen and not any(module.tower for module in modules):
@@ -107,10 +106,6 @@ def leader_columns(store: Store) -> list[str]:
     dense = store.dense_names[: math.ceil(len(store.dense_names) / 2)]
     sparse = store.sparse_names[: math.ceil(len(store.sparse_names) / 2)]
     return [*dense, *sparse]
-
-
-def _all_columns(store: Store) -> list[str]:
-    return [*store.dense_names, *store.sparse_names]
 
 
 def _saved_run(config: Config, store: Store, out: PathLike | None) -> Run | None:

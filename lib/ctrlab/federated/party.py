@@ -32,6 +32,7 @@ from ctrlab.training import checkpoints, runs
 from ctrlab.training.loop import check_weights, epoch_with_progress, labelled_split, resume_batches, say
 from ctrlab.training.metrics import Scores
 from ctrlab.training.options import CHECKPOINT_EVERY, warn_of_no_effect
+from ctrlab.training.schema import column_names
 from ctrlab.util.checks import whole_number
 from ctrlab.util.files import PathLike, digest, local_path
 
@@ -146,7 +147,7 @@ class Party:
         return (yield from align(self._channel, theirs.ids))
 
     def _warn_of_idle_settings(self, alone: bool) -> None:
-        columns = {*self._store.dense_names, *self._store.sparse_names}
+        columns = set(column_names(self._store))
         for net in self.nets:
             unused.warn_of_keys(net.config, self._wiring, columns, saves=self._out is not None)
         if alone and self._alignment is not None:
@@ -213,7 +214,7 @@ class Party:
         metrics = runs.read_metrics(path)
         if metrics is None or metrics.get("run") == digest(self._run.facts):
             return
-        # One of 0.1.0 does not name its run. It is this one's if its epochs are the first in the checkpoints.
+        # A file that 0.1.0 wrote does not name its run. It is this run's if the checkpoints' history begins with its.
         checkpoint = self._saves.newest()
         epochs = metrics.get("validation")
         if checkpoint and "run" not in metrics and "bytes_sent" in metrics and isinstance(epochs, list):

@@ -31,9 +31,8 @@ def warn_of_keys(config: Config, wiring: Wiring, columns: Collection[str], saves
 
 def _check_compression(config: Config, wiring: Wiring, key: Key, port: Port, sender: str) -> None:
     """`sender` is the role that compresses by the ports on this side of a net."""
-    if port.compress_type in (None, "no_compress"):
+    if port.compress_type is None or port.compress_type == "no_compress":
         return
-    assert port.compress_type is not None
     if config.role == sender and Compression(port.compress_type, port.bit_num) in wiring.compressions_of(port.name):
         return
     config.warn(

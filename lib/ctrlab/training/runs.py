@@ -100,7 +100,7 @@ def _sample(schema: Schema, store: Store, splits: Splits) -> str:
 
 
 def read_metrics(path: Path) -> dict[str, Any] | None:
-    """None if there is no such file, and nothing if it is not a JSON object."""
+    """None if there is no such file. One that is not a JSON object gives {}, which matches no run."""
     try:
         content = json.loads(path.read_bytes())
     except FileNotFoundError:

@@ -34,7 +34,7 @@ class Schema:
     @classmethod
     def of(cls, source: Any, columns: Sequence[str] | None = None) -> Self:
         """The named columns of a Store or a TextLog, or all of them, in the source's order."""
-        known = [*source.dense_names, *source.sparse_names]
+        known = column_names(source)
         wanted = set(known if columns is None else as_names(columns))
         if unknown := wanted.difference(known):
             raise UsageError(f"there is no column {min(unknown, key=str)!r}: the data has {few(known, 40)}")
@@ -48,7 +48,9 @@ class Schema:
     def from_vocab(cls, dense: list[str], sparse: list[str], vocab: Vocab) -> Self:
         vocab = as_vocab(vocab)  # with all its columns, which is how `generations` lists them
         generations = [dict(zip(vocab, sizes, strict=True)) for sizes in vocab.facts["generations"]]
-        digests = [_token_digests(vocab[name], [sizes[name] for sizes in generations]) for name in sparse]
+        digests = []
+        for name in sparse:
+            digests.append(_token_digests(vocab[name], [sizes[name] for sizes in generations]))
         return cls(dense, sparse, [len(vocab[name]) for name in sparse], vocab.fingerprint, digests)
 
     @property
@@ -94,6 +96,10 @@ class Schema:
                 f"{len(column):,} ids where the model's has {self.sizes[number]:,}. Encode the log with the vocabulary "
                 "of the store that the model was built on: give that as --vocab, without --extend"
             )
+
+
+def column_names(source: Any) -> list[str]:
+    return [*source.dense_names, *source.sparse_names]
 
 
 def as_names(columns: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""One training step, one pass, and scoring. What is given a source matches its columns to the model's by name.
+"""One training step, one pass, and scoring. A source's columns are matched to the model's by name.
 
 With `together`, every rank of the process group must make the same calls.
 """
@@ -83,7 +83,7 @@ def _sum_over_ranks(gradients: Mapping[str, Tensor]) -> None:
         reduction.wait()
 
 
-def _reading(model: WideDeep, source: Any) -> WideDeep:
+def _view_for(model: WideDeep, source: Any) -> WideDeep:
     """A view of the model, with the same weights, that takes the source's batches."""
     view = copy.copy(model)
     view.fields = model.fields.on(source)
@@ -98,7 +98,7 @@ def fit(model: WideDeep, batches: Iterable[Batch]) -> list[float]:
     loader = getattr(batches, "iterable", batches)  # inside tqdm
     loader = getattr(loader, "dataset", loader)  # inside a DataLoader
     if isinstance(loader, Batches):
-        model = _reading(model, loader.source)
+        model = _view_for(model, loader.source)
         if loader.dense == "raw" and model.fields.schema.dense:
             message = 'predict and score give the model logarithms of dense values, so fit it with dense="log"'
             warnings.warn(message, DataWarning, stacklevel=2)
@@ -111,7 +111,7 @@ def fit(model: WideDeep, batches: Iterable[Batch]) -> list[float]:
 @torch.no_grad()
 def _predict(model: WideDeep, source: Any, together: bool) -> NDArray[np.float32]:
     """The labels and the predicted probabilities, as two rows in the source's order. Ranks take the batches in turn."""
-    model = _reading(model, source)
+    model = _view_for(model, source)
     rank, ranks = rank_and_count(together)
     results = torch.zeros(2, len(source))
     labels, probabilities = results

@@ -87,10 +87,10 @@ class Fields:
         dense = np.asarray(batch.dense)
         sparse = np.asarray(batch.sparse)
         if self._widths not in (None, (dense.shape[1], sparse.shape[1])):
-            self._doubt(dense.shape[1], sparse.shape[1])
+            self._report_other_source(dense.shape[1], sparse.shape[1])
         return dense.take(self._dense, axis=1), sparse.take(self._sparse, axis=1)
 
-    def _doubt(self, dense: int, sparse: int) -> None:
+    def _report_other_source(self, dense: int, sparse: int) -> None:
         """A batch has no names, so its width is all that can show it to be from another source."""
         message = (
             f"this batch has {dense} dense and {sparse} sparse columns, so it is not from the model's source. "

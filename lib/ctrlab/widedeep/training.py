@@ -3,9 +3,7 @@
 All ranks hold the same model and see one output folder, which only rank 0 writes to. Steps are deterministic, so what
 a killed run did after its last checkpoint is done again, to the same result.
 
-`federated.party` has the other training loop. They stay apart because ranks share everything and parties next to
-nothing: a rank knows the validation loss and can stop early, where a party is not told it, and must agree with its
-peer on every step and checkpoint.
+`federated.party` has the other training loop, and says why the two are apart.
 """
 
 import time
@@ -23,7 +21,7 @@ from ctrlab.training import checkpoints, runs
 from ctrlab.training.loop import check_weights, epoch_with_progress, labelled_split, resume_batches, say
 from ctrlab.training.metrics import Scores
 from ctrlab.training.options import CHECKPOINT_EVERY, DIM, HIDDEN, warn_of_no_effect
-from ctrlab.training.schema import Schema
+from ctrlab.training.schema import Schema, column_names
 from ctrlab.util.checks import whole_number
 from ctrlab.util.files import PathLike, local_path
 from ctrlab.widedeep.learning import DEEP_RATE, WIDE_RATE, Learner, learning_rate, rank_and_count, score
@@ -145,7 +143,7 @@ class _Training:
         if settings.epochs < len(self._history):
             warn_of_no_effect(f"epochs={settings.epochs}", f"on a run that has finished {len(self._history)}")
         used = set(self._model.fields.names)
-        if unused := [name for name in (*self._store.dense_names, *self._store.sparse_names) if name not in used]:
+        if unused := [name for name in column_names(self._store) if name not in used]:
             warn_of_no_effect(f"adding {few(unused, 40)}", "on a run that began without: train in another folder")
 
     def _best_epoch(self) -> int:
@@ -184,7 +182,7 @@ class _Training:
         metrics = score(self._model, self._splits["test"], self._together)._asdict()
         metrics |= {"best_epoch": self._best_epoch(), "steps": self._steps, "validation": self._history}
         if runs.Run.read(self._out / MODEL).schema is None:
-            self._save_model()  # one of 0.1.0 gains the names of its columns
+            self._save_model()  # a model that 0.1.0 saved gains the names of its columns
         if self._writes:
             runs.write_metrics(self._out / runs.METRICS, metrics | {"run": self._run.facts})
         return metrics
