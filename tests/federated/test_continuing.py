@@ -10,7 +10,7 @@ from widedeep.shops import DENSE, SPARSE, as_released, prepare, table
 
 import ctrlab
 from ctrlab import cli, widedeep
-from ctrlab.federated import Columns, ConfigError, Party, federate, run_together
+from ctrlab.federated import Columns, ConfigError, ConfigWarning, Party, federate, run_together
 
 pytestmark = pytest.mark.filterwarnings("ignore:the .* continues with the columns that it began with")
 TABLE = table()
@@ -103,7 +103,8 @@ def test_a_checkpoint_from_when_empty_params_trained_nothing_continues(base, tmp
 
     first = run_alone(1)
     as_released(tmp_path / "checkpoints/alone_step_2.ckpt", lambda name: "opts" not in name or "steps" in name)
-    assert run_alone(2)["logloss"] < first["logloss"]
+    with pytest.warns(ConfigWarning, match=r"opts\[0\]\.params: 0\.1\.0 trained nothing"):
+        assert run_alone(2)["logloss"] < first["logloss"]
 
 
 def test_parties_whose_nets_have_one_name_are_told_so(base, tmp_path):

@@ -93,7 +93,7 @@ class Saves:
             files = saved_steps(stem)
             if step:
                 header = checkpoints.read_header(files[step])
-                checkpoints.restore(files[step], self._tensors(stem), self._optional(stem))
+                checkpoints.restore(files[step], self._tensors_in(files[step], stem))
             for saved_step, path in files.items():
                 if saved_step > step:
                     path.unlink()
@@ -105,9 +105,16 @@ class Saves:
             tensors |= checkpoints.prefixed(str(number), net.tensors())
         return tensors
 
-    def _optional(self, stem: Path) -> list[str]:
+    def _tensors_in(self, path: Path, stem: Path) -> dict[str, Tensor]:
         """In 0.1.0 an optimizer with `params: []` had no parameters, so its checkpoints have no slots for it."""
-        prefixes = []
-        for number, net in enumerate(self._nets[stem]):
-            prefixes += [f"{number}/opts/{i}/" for i, opt in enumerate(net.config.opts) if opt.params == []]
-        return [name for name in self._tensors(stem) if name.startswith(tuple(prefixes))]
+        tensors = self._tensors(stem)
+        absent = tensors.keys() - checkpoints.tensor_names(path)
+        for net_number, net in enumerate(self._nets[stem]):
+            for number, opt in enumerate(net.config.opts):
+                slots = [name for name in absent if name.startswith(f"{net_number}/opts/{number}/")]
+                if slots and opt.params == []:
+                    cause = f"0.1.0 trained nothing with this up to {path}. To train it from the first step, "
+                    net.config.warn(("opts", number, "params"), cause + checkpoints.START_AFRESH)
+                    for name in slots:
+                        del tensors[name]
+        return tensors

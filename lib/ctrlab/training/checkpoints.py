@@ -5,7 +5,7 @@ continue. A file is forced to disk and replaced whole, by the one process that h
 """
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -61,18 +61,21 @@ def first_difference(saved: Mapping[str, Any], ours: Mapping[str, Any]) -> str |
     return None
 
 
+def tensor_names(path: Path) -> set[str]:
+    with _opened(path) as arrays:
+        return set(arrays)
+
+
 def shape_of(path: Path, name: str) -> tuple[int, ...]:
     with _opened(path) as arrays:
         return arrays[name].shape
 
 
 @torch.no_grad()
-def restore(path: Path, tensors: Mapping[str, Tensor], optional: Collection[str] = ()) -> None:
-    """Fill the tensors in place, one at a time. An `optional` one that the file lacks is left as it is."""
+def restore(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    """Fill the tensors in place, one at a time."""
     with _opened(path) as arrays:
         for name, tensor in tensors.items():
-            if name in optional and name not in arrays:
-                continue
             saved = torch.from_numpy(arrays[name])
             if saved.shape != tensor.shape:
                 raise DataError(
