@@ -18,6 +18,9 @@
 struct alignas(16) uint4 {
     unsigned x, y, z, w;
 };
+struct alignas(16) ulonglong2 {
+    unsigned long long x, y;
+};
 struct Index {
     unsigned x;
 };
@@ -163,7 +166,9 @@ inline unsigned __ballot_sync(unsigned mask, bool vote) {
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline int __ffs(int word) { return __builtin_ffs(word); }
 inline int __clz(int word) { return __builtin_clz(word); }
-inline uint4 __ldca(const uint4* address) { return *address; }
+inline ulonglong2 __ldca(const ulonglong2* address) {
+    return {__atomic_load_n(&address->x, __ATOMIC_RELAXED), __atomic_load_n(&address->y, __ATOMIC_RELAXED)};
+}
 
 template <class T>
 T min(T a, T b) {

@@ -47,7 +47,10 @@ def test_nvrtc_compiles_the_kernels(nvrtc, architecture, key, value):
     if architecture == 90:
         assert set(re.findall(r"(\d+) bytes spill stores", log)) == {"0"}, log
     assert output_of(nvrtc, program, "CUBIN").startswith(b"\x7fELF")
-    assert (b"cas.b128" in output_of(nvrtc, program, "PTX")) == (architecture == 90 and key == "i8")
+    ptx = output_of(nvrtc, program, "PTX").decode()
+    assert ("cas.b128" in ptx) == (architecture == 90 and key == "i8")
+    bucket_loads = set(re.findall(r"ld\.(?:global\.ca|relaxed\.cta\.global)\.(\S+)", ptx))
+    assert bucket_loads in ({"v2.u64"}, {"v2.b64"}, {"b128"}), "a key could be read in halves"
     nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
 
 

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import tracemalloc
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -305,9 +306,28 @@ def test_ctrl_c_while_threads_write(monkeypatch):
     assert contents(table) == {key: key for key in range(100_000)}
 
 
-def test_a_call_goes_on_when_no_thread_can_be_started(monkeypatch):
+def test_the_loop_that_writes_allocates_nothing(monkeypatch):
+    """Or it could fail in one thread after it had run in another, and the error would say that nothing was changed."""
+    change = cpu_kernels.change
+    peaks = []
+
+    def watched(*args):
+        change(*args)  # which may compile
+        tracemalloc.start()
+        change(*args)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        return 0
+
+    monkeypatch.setattr(cpu_kernels, "change", watched)
+    StaticMap(1000).insert(OLD, OLD)
+    assert max(peaks) < 4096
+
+
+@pytest.mark.parametrize("error", [RuntimeError("can't start new thread"), MemoryError()])
+def test_a_call_goes_on_when_no_thread_can_be_started(error, monkeypatch):
     def refuse(_):
-        raise RuntimeError("can't start new thread")
+        raise error
 
     monkeypatch.setattr(cpu, "KEYS_PER_THREAD", 300)
     monkeypatch.setattr(threading.Thread, "start", refuse)

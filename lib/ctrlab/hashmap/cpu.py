@@ -87,7 +87,7 @@ class Device:
         shares = [_Share(partial(work, thread)) for thread in range(threads)]
         self._shares = shares
         helpers = []
-        with suppress(RuntimeError):  # the system has no more threads to give
+        with suppress(RuntimeError, MemoryError):  # the system has no more threads to give
             for share in shares[1:]:
                 helper = threading.Thread(target=share.help, name="ctrlab-hashmap", daemon=True)
                 helper.start()
@@ -211,14 +211,17 @@ class Table:
         all_pages = self.pages + 1  # the spare buckets count as one
         threads = min(self._device.threads_for(len(keys)), self.pages, _MOST_WRITERS)
         if threads == 1:
-            return kernels.change(*call, (0, all_pages), flags, _NO_FLAGS)
+            return kernels.change(*call, (0, all_pages), flags, _NO_FLAGS, np.empty(kernels.SCRATCH_SHAPE, np.int64))
         put_off = np.zeros(len(keys), bool)
         owned = _ranges(all_pages, threads)
-        changed = sum(
-            self._device.together(lambda thread: kernels.change(*call, owned[thread], flags, put_off), threads)
-        )
+        scratch = np.empty((threads, *kernels.SCRATCH_SHAPE), np.int64)
+
+        def change(thread: int) -> int:
+            return kernels.change(*call, owned[thread], flags, put_off, scratch[thread])
+
+        changed = sum(self._device.together(change, threads))
         if put_off.any():
-            changed += kernels.change_put_off(*call, flags, put_off)
+            changed += kernels.change_put_off(*call, flags, put_off, scratch[0])
         return changed
 
     def index(self, keys: Array) -> Array:

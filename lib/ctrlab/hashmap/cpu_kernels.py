@@ -23,6 +23,7 @@ INSERT, ASSIGN, ERASE = range(3)
 
 _BLOCK = 2048  # keys whose searches are under way together
 _AHEAD = 32  # keys between a prefetch and its use
+SCRATCH_SHAPE = (4, _BLOCK + _AHEAD)  # of the int64 array that `change` works in
 
 
 @intrinsic
@@ -152,20 +153,22 @@ def change(
     owned: tuple[int, int],
     skipped: Array,
     put_off: Array,
+    scratch: Array,
 ) -> int:
     """Inserts, assigns or erases the keys that start in the `owned` range of pages, and counts those added or erased.
 
     The others of them are flagged in `skipped`, unless that is empty. If `put_off` is not empty then other threads own
     other pages, and a key that would leave its page is flagged there instead. `reuse` says to look for erased slots.
+    This allocates nothing, so it cannot run out of memory after another thread has changed the table.
     """
     width = _bucket_words(table)
     low = owned[0] * PAGE_BUCKETS
     high = owned[1] * PAGE_BUCKETS
     most_probes = LOCAL_PROBES if len(put_off) else LOCAL_PROBES + pages * PAGE_BUCKETS
-    positions = np.empty(_BLOCK, np.int64)
-    stored = np.empty(_BLOCK, np.int64)
-    buckets = np.empty(_BLOCK + _AHEAD, np.int64)
-    strides = np.empty(_BLOCK, np.int64)
+    positions = scratch[0]
+    stored = scratch[1]
+    buckets = scratch[2]
+    strides = scratch[3]
     changed = 0
     first = 0
     while first < len(keys):
@@ -231,6 +234,7 @@ def change_put_off(
     reuse: bool,
     skipped: Array,
     put_off: Array,
+    scratch: Array,
 ) -> int:
     """`change` for the few keys that were put off. One at a time, as there may be no memory to gather them."""
     changed = 0
@@ -239,7 +243,7 @@ def change_put_off(
             key = keys[i : i + 1]
             value = values[i : i + 1]
             flag = skipped[i : i + 1]
-            changed += change(table, pages, salt, key, value, how, reuse, (0, pages + 1), flag, put_off[:0])
+            changed += change(table, pages, salt, key, value, how, reuse, (0, pages + 1), flag, put_off[:0], scratch)
     return changed
 
 

@@ -30,28 +30,31 @@ constexpr u32 WHOLE_WARP = 0xffffffffu;
 // A quarter of a bucket, which is the most that one instruction loads.
 union Quarter {
     uint4 bits;
-    u64 halves[2];
+    ulonglong2 halves;
     Pair pairs[QUARTER_SLOTS];
 };
 
 // 128-bit loads and atomics need CUDA 12.4.
 #define HAS_B128 (__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1204)
 
+// A vector load is atomic only element by element, so the elements are 64 bits wide. A key read half before and half
+// after another thread stored it would pass for some other key, and be added a second time.
+//
 // Where values go unused, the compiler turns a vector load into a load for each key. With 16-byte slots that is still
 // one load. With 8-byte slots it is two, unless the quarter is asked for as one 128-bit word.
 __device__ inline Quarter load(const Quarter* address) {
+    Quarter quarter;
 #if __CUDA_ARCH__ >= 700 && HAS_B128 && WHOLE_LOADS
     if constexpr (QUARTER_SLOTS > 1) {
-        Quarter quarter;
         asm volatile("{ .reg .b128 whole; ld.relaxed.cta.global.b128 whole, [%2]; mov.b128 {%0, %1}, whole; }"
-                     : "=l"(quarter.halves[0]), "=l"(quarter.halves[1])
+                     : "=l"(quarter.halves.x), "=l"(quarter.halves.y)
                      : "l"(address));
-        return quarter;
     } else
 #endif
     {
-        return {__ldca(&address->bits)};
+        quarter.halves = __ldca(&address->halves);
     }
+    return quarter;
 }
 
 // Kernels take these three as their first arguments.
