@@ -30,6 +30,9 @@ FORMAT = 1
 STAGES = {"agree": 0.32, "race": 0.70, "batches": 0.80, "sanitize": 0.96}
 RELEASED_STAGES = {"suite": "agree", "measure": "race"}
 GRACE_SECONDS = 5  # between an interrupt, on which pytest reports what it has, and the kill
+LOG_LINES = 12  # printed of a step that did not pass, since the logs of a borrowed machine may not outlive it
+SANITIZER = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no"]
+SANITIZER += ["--launch-timeout", "0"]  # or it gives up on a Python that is slow to make its first CUDA call
 # The other kernels read slots beside atomics by design: see probing.cu.
 SANITIZERS = {"memcheck": [], "synccheck": [], "racecheck": ["--kernel-name", "kns=deal_to"]}
 STEPS = [sys.executable, str(ROOT / "scripts" / "gpu_steps.py")]
@@ -40,7 +43,7 @@ _MAPS = ["test_against_dict.py", "test_hard_cases.py"]
 TESTS = {
     "agree": ([*_MAPS, "test_cuda.py", "test_interface.py"], "gpu", "gpu and repeats_do_not_grow"),
     "survive": (["test_survival.py"], "gpu", "gpu and no_memory"),
-    "batches": (["../loading/test_batches.py"], "device", "device"),
+    "batches": (["../loading/test_batches.py"], "reach_the_device", "reach_the_device"),
     "sanitize": (_MAPS, "gpu and not gibibytes", "gpu and repeats_do_not_grow"),
 }
 
@@ -66,9 +69,10 @@ class Check:
         self.record_file = (self._out if card["stand_in"] or args.smoke else args.record) / RECORD
         heading = {"format": FORMAT, **card, "smoke": args.smoke, "code": _code_digest()}
         self.record = _continued(self.record_file, heading)
-        print(f"Checking on {card['card']}. Logs go to {self._out}.")
-        if missing := _missing_packages():
-            print(f"Steps that need {', '.join(missing)} will fail. `make gpu-kit` packs them, given a network.")
+        print(f"Checking on {card['card']}, with CuPy {card['cupy']}. Logs go to {self._out}.")
+        if missing := " ".join(gpu_kit.missing()):
+            remedy = f'make gpu-kit ARGS="--python {gpu_kit.PYTHON} {missing}"'
+            print(f"Steps that need a missing package will fail. Where there is a network, pack them with: {remedy}")
 
     def _tests(self, name: str, kind: str) -> list[str]:
         files, in_full, in_smoke = TESTS[kind]
@@ -92,9 +96,8 @@ class Check:
             return [Step("race", [*STEPS, "race", architecture, *sizes, str(self._timings)])]
         if stage == "batches":
             return [Step("batches", self._tests("batches", "batches"))]
-        sanitizer = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no", "--tool"]
         return [
-            Step(tool, [*sanitizer, tool, *options, *self._tests(tool, "sanitize")], {"CTRLAB_NO_POOL": "1"})
+            Step(tool, [*SANITIZER, "--tool", tool, *options, *self._tests(tool, "sanitize")], {"CTRLAB_NO_POOL": "1"})
             for tool, options in SANITIZERS.items()
         ]
 
@@ -104,6 +107,8 @@ class Check:
         running: dict[str, subprocess.Popen[bytes]] = {}
         try:
             for step in steps:
+                for earlier in (f"{step.name}.log", f"{step.name}.xml"):
+                    (self._out / earlier).unlink(missing_ok=True)
                 if shutil.which(step.command[0]):
                     running[step.name] = self._launch(step)
                 else:
@@ -120,7 +125,6 @@ class Check:
                 self._ended(name, "cut short", began)
 
     def _launch(self, step: Step) -> subprocess.Popen[bytes]:
-        (self._out / f"{step.name}.xml").unlink(missing_ok=True)
         if step.name == "race":
             self._timings.unlink(missing_ok=True)
         with (self._out / f"{step.name}.log").open("wb") as log:
@@ -140,6 +144,18 @@ class Check:
         if name == "race" and self._timings.exists():
             self.record |= json.loads(self._timings.read_bytes())
         self._save(name, outcome, round(time.monotonic() - began), detail)
+
+    def unpassed(self, names: set[str]) -> list[str]:
+        """On a card a skipped step has proved nothing. A rehearsal must skip some, as torch has no stand-in."""
+        accepted = ["passed", "skipped", "partly skipped"] if self.record["stand_in"] else ["passed"]
+        outcomes = {step["step"]: step["outcome"] for step in self.record["steps"]}
+        return [name for name in sorted(names) if outcomes[name] not in accepted]
+
+    def print_end_of_log(self, name: str) -> None:
+        log = self._out / f"{name}.log"
+        if log.exists():
+            lines = log.read_text(errors="replace").splitlines()[-LOG_LINES:]
+            print(f"\nThe end of {log}:", *(line[:200] for line in lines), sep="\n    ", flush=True)
 
     def _save(self, name: str, outcome: str, seconds: int, detail: str) -> None:
         others = [step for step in self.record["steps"] if step["step"] != name]
@@ -166,14 +182,11 @@ def _set_environment(args: argparse.Namespace) -> None:
         _prepend("PYTHONPATH", REHEARSAL, ROOT / "tests")
         _prepend("PATH", REHEARSAL)
         os.environ["CUCO_INCLUDE"] = str(REHEARSAL)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # a real card's tensors and the stand-in's arrays would not mix
         os.environ["XDG_CACHE_HOME"] = str(args.out / "cache")
     os.environ["CTRLAB_REQUIRE_GPU"] = "1"  # a test that finds no card fails, where it would skip
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # the machine's own plug-ins are none of ours
     os.environ["PYTHONUNBUFFERED"] = "1"
-
-
-def _missing_packages() -> list[str]:
-    return [name for name in (*gpu_kit.PACKAGES, *gpu_kit.NEEDS_TORCH) if not gpu_kit.is_installed(name)]
 
 
 def _describe_card() -> dict[str, Any]:
@@ -252,19 +265,26 @@ def _parse() -> argparse.Namespace:
 def main() -> int:
     args = _parse()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the steps are stopped then too
+    # A shell starts a background job with SIGINT ignored. The steps would inherit that, and die without a report.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     check = Check(args)
     names = set()
     for stage, share in STAGES.items():
         steps = check.steps(stage, args.stages)
         names |= {step.name for step in steps}
         check.run(steps, share)
+    unpassed = check.unpassed(names)
+    for name in unpassed:
+        check.print_end_of_log(name)
     if "race" in names:
         subprocess.run([*STEPS, "print_ratios", check.record_file])
     if check.record["stand_in"]:
         print(f"\nThis was a rehearsal. Nothing ran on a GPU, and the times in {check.record_file} mean nothing.")
     else:
         print(f"\nRecorded in {check.record_file}. Notebook 06 draws the one in figures/.")
-    return any(step["outcome"] in ("failed", "cut short") for step in check.record["steps"] if step["step"] in names)
+    if unpassed:
+        print(f"These steps did not pass: {', '.join(unpassed)}.")
+    return 1 if unpassed else 0
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ lacks, into a folder of its own, so it installs nothing and needs no pip there.
 """
 
 import argparse
-import platform
 import subprocess
 import sys
 import tarfile
@@ -18,6 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 KIT = ROOT / "gpu-kit"
 PACKAGES = ("numba", "psutil", "pandas", "pytest", "hypothesis", "pyarrow", "tqdm", "xopen", "zlib-ng", "requests")
 NEEDS_TORCH = ("torchdata",)  # fetched without what it depends on, which would be gigabytes
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 HEADERS = "cuco-headers.tar.xz"
 HEADERS_WHEEL = "libcudf-cu13==25.12.0"  # the last to carry them
 _OLDEST_GLIBC = ("2014", "_2_17", "_2_24", "_2_27", "_2_28")  # pip takes a wheel only for a tag that it is given
@@ -27,9 +27,13 @@ def is_installed(package: str) -> bool:
     return any(True for _ in metadata.distributions(name=package))
 
 
+def missing() -> list[str]:
+    return [name for name in (*PACKAGES, *NEEDS_TORCH) if not is_installed(name)]
+
+
 def unpack(kit: Path, into: Path) -> tuple[Path, Path]:
     """Returns a folder to import from and one of headers. Either is empty if the kit has nothing for it."""
-    packages = into / f"python{sys.version_info.major}.{sys.version_info.minor}"
+    packages = into / f"python{PYTHON}"
     headers = into / "include"
     for wheel in sorted(kit.glob("*.whl")):
         if not is_installed(wheel.name.partition("-")[0]):
@@ -61,7 +65,7 @@ def pack_headers(wheel: Path, target: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("packages", nargs="*", help="only these and what they depend on, for a smaller kit")
-    parser.add_argument("--python", default=platform.python_version(), help="the version on the GPU's machine")
+    parser.add_argument("--python", default=PYTHON, help="the version on the GPU's machine")
     parser.add_argument("--machine", default="x86_64", choices=["x86_64", "aarch64"], help="its processor")
     parser.add_argument("--kit", type=Path, default=KIT, help="the folder to fill")
     parser.add_argument("--headers-only", action="store_true", help="for a machine that has the packages")

@@ -159,10 +159,10 @@ def test_running_out_of_memory_leaves_the_map_whole(device, value_dim, monkeypat
     table.insert(keys[:70], values[:70])
     xp = table._device.xp
 
-    def empty(shape, dtype, allocate=xp.empty):
+    def empty(shape, *args, allocate=xp.empty, **kwargs):
         if np.prod(shape) > 10_000:
             raise MemoryError
-        return allocate(shape, dtype)
+        return allocate(shape, *args, **kwargs)
 
     with monkeypatch.context() as short_of_memory:
         short_of_memory.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=80_000))

@@ -86,7 +86,7 @@ def test_a_rehearsal_runs_every_step_and_is_drawn_as_no_gpus_result(host, run_no
     assert done.returncode == 0, done.stdout + done.stderr
     outcomes = outcomes_in(tmp_path)
     assert outcomes.keys() == STEPS
-    assert outcomes.pop("batches") in ("passed", "partly skipped")  # torch has no stand-in there
+    assert outcomes.pop("batches") == "skipped"  # torch has no stand-in there
     assert set(outcomes.values()) == {"passed"}
     assert "insert in batches" in done.stdout and "Nothing ran on a GPU" in done.stdout
 
@@ -134,6 +134,52 @@ def test_a_step_that_fails_or_hangs_stops_no_other(host, tmp_path):
     assert late.returncode == 1 and outcomes_in(tmp_path)["batches"] == "cut short"
     assert len(outcomes_in(tmp_path)) == 4, "the earlier steps were forgotten"
     assert record_in(tmp_path)["stand_in"] and not (tmp_path / "figures").exists()
+
+
+@pytest.fixture
+def check_on_a_card(tmp_path, monkeypatch):
+    """Runs the last stage in this process, as if on a card, with only the given compute-sanitizer on the PATH."""
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    import gpu_check as script
+
+    card = {"card": "Card X", "stand_in": False, "architecture": "90", "cupy": "14.2"}
+    monkeypatch.setattr(script, "_describe_card", lambda: card)
+    monkeypatch.setattr(os, "environ", os.environ | {"PATH": str(tmp_path)})
+    monkeypatch.setattr(sys, "argv", ["gpu_check", "sanitize", f"--out={tmp_path}", f"--record={tmp_path}"])
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def run(sanitizer=None):
+        if sanitizer:
+            (tmp_path / "compute-sanitizer").write_text(f"#!/bin/sh\n{sanitizer}\n")
+            (tmp_path / "compute-sanitizer").chmod(0o755)
+        return script.main()
+
+    yield run
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+
+
+def test_on_a_card_a_skipped_step_is_no_pass(check_on_a_card, tmp_path):
+    assert check_on_a_card() == 1
+    assert set(outcomes_in(tmp_path).values()) == {"skipped"}
+    assert check_on_a_card("exit 0") == 0
+
+
+def test_the_cause_of_a_failure_is_printed(check_on_a_card, capsys):
+    assert check_on_a_card("echo Invalid read of size 8; echo 1 error; exit 1") == 1
+    assert "Invalid read of size 8" in capsys.readouterr().out
+
+
+def test_steps_heed_an_interrupt_when_the_check_is_a_background_job(check_on_a_card):
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    assert check_on_a_card("kill -INT $$; exit 0") == 1
+
+
+def test_a_missing_package_comes_with_the_command_that_packs_it(check_on_a_card, monkeypatch, capsys):
+    monkeypatch.setattr(sys.modules["gpu_kit"], "is_installed", lambda name: name not in ("xopen", "torchdata"))
+    check_on_a_card()
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    assert f'make gpu-kit ARGS="--python {python} xopen torchdata"' in capsys.readouterr().out
 
 
 def test_the_check_without_a_card_is_one_message(tmp_path):
