@@ -28,7 +28,7 @@ RECORD = "06_gpu_check.json"
 FORMAT = 1
 # The share of the time by which each stage must end. What one leaves goes to the next.
 STAGES = {"agree": 0.32, "race": 0.70, "batches": 0.80, "sanitize": 0.96}
-RELEASED_STAGES = {"suite": "agree", "measure": "race"}
+RELEASED_STAGES = {"suite": "agree", "measure": "race"}  # their names in 0.1.0
 GRACE_SECONDS = 5  # between an interrupt, on which pytest reports what it has, and the kill
 LOG_LINES = 12  # printed of a step that did not pass, since the logs of a borrowed machine may not outlive it
 SANITIZER = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no"]

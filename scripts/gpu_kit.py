@@ -20,7 +20,7 @@ NEEDS_TORCH = ("torchdata",)  # fetched without what it depends on, which would 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 HEADERS = "cuco-headers.tar.xz"
 HEADERS_WHEEL = "libcudf-cu13==25.12.0"  # the last to carry them
-_OLDEST_GLIBC = ("2014", "_2_17", "_2_24", "_2_27", "_2_28")  # pip takes a wheel only for a tag that it is given
+_MANYLINUX = ("2014", "_2_17", "_2_24", "_2_27", "_2_28")  # pip takes a wheel only for a tag that it is given
 
 
 def is_installed(package: str) -> bool:
@@ -47,7 +47,7 @@ def unpack(kit: Path, into: Path) -> tuple[Path, Path]:
 
 def _download(requirements: list[str], folder: Path, python: str, machine: str, *options: str) -> None:
     command = [sys.executable, "-m", "pip", "download", "-q", "--only-binary=:all:", "-d", str(folder), *options]
-    command += [f"--python-version={python}", *(f"--platform=manylinux{tag}_{machine}" for tag in _OLDEST_GLIBC)]
+    command += [f"--python-version={python}", *(f"--platform=manylinux{tag}_{machine}" for tag in _MANYLINUX)]
     if requirements and subprocess.run([*command, *requirements]).returncode:
         sys.exit(f"pip could not fetch {', '.join(requirements)}. Pack the kit on a machine that has a network.")
 

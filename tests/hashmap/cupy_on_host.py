@@ -125,7 +125,6 @@ class _Pool:
 
     def __init__(self):
         self.idle = 0
-        self.trips_to_the_driver = 0
 
     def take(self, size):
         """Every allocation comes here, so a test can make any of them fail."""
@@ -136,7 +135,6 @@ class _Pool:
 
     def free_all_blocks(self):
         _synchronize_all()
-        self.trips_to_the_driver += 1
         self.idle = 0
 
 

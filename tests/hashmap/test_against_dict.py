@@ -52,7 +52,8 @@ def store_and_check(table, twin, operation, keys, values):
 @given(calls=calls, dynamic=st.booleans())
 def test_random_operations(device, key_dtype, value_dtype, value_dim, calls, dynamic):
     types = {"key_dtype": key_dtype, "value_dtype": value_dtype, "value_dim": value_dim, "device": device}
-    table, twin = DynamicMap(3, 0.9, **types) if dynamic else StaticMap(3000, **types), {}
+    table = DynamicMap(3, 0.9, **types) if dynamic else StaticMap(3000, **types)
+    twin = {}
     universe = distinct_keys(4000, key_dtype)
     absent = [-7] * value_dim if value_dim else -7
     for operation, count, variety, seed in calls:
@@ -73,7 +74,8 @@ def test_random_operations(device, key_dtype, value_dtype, value_dim, calls, dyn
 @settings(max_examples=8)
 @given(calls=calls)
 def test_index_numbers_keys_in_order_of_first_sight(device, key_dtype, value_dtype, calls):
-    table, twin = DynamicMap(1, key_dtype=key_dtype, value_dtype=value_dtype, device=device), {}
+    table = DynamicMap(1, key_dtype=key_dtype, value_dtype=value_dtype, device=device)
+    twin = {}
     universe = distinct_keys(4000, key_dtype)
     for _, count, variety, seed in calls:
         keys = np.random.default_rng(seed).choice(universe[:variety], count)

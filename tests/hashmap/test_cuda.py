@@ -38,7 +38,8 @@ def output_of(nvrtc, program, what):
 @pytest.mark.parametrize("architecture", [80, 90])
 @pytest.mark.parametrize(("key", "value"), [("i8", "i8"), ("i4", "i4"), ("i8", "i2")])
 def test_nvrtc_compiles_the_kernels(nvrtc, architecture, key, value):
-    program, source = ctypes.c_void_p(), cuda_source.source(np.dtype(key), np.dtype(value))
+    program = ctypes.c_void_p()
+    source = cuda_source.source(np.dtype(key), np.dtype(value))
     assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), None, 0, None, None) == 0
     options = [option.encode() for option in (*cuda_source.OPTIONS, f"-arch=sm_{architecture}", "--ptxas-options=-v")]
     status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
@@ -68,7 +69,8 @@ def test_cupy_without_a_card_is_an_error(host, monkeypatch):
 
 @pytest.mark.parametrize("place", ["cuda", "cpu"])
 def test_cupy_arrays_come_back_as_cupy_arrays(cupy, place):
-    table, keys = StaticMap(10, device=place), cupy.arange(5)
+    table = StaticMap(10, device=place)
+    keys = cupy.arange(5)
     table.insert(keys, keys)
     assert isinstance(table.find(keys), cupy.ndarray)
     assert table.find(keys[::2]).get().tolist() == [0, 2, 4]
@@ -82,7 +84,8 @@ def test_rows_may_start_at_any_address(cupy):
 
 
 def test_large_calls_build_pages_and_small_ones_do_not(host):
-    table, keys = StaticMap(40_000, device="cuda"), distinct_keys(36_000)
+    table = StaticMap(40_000, device="cuda")
+    keys = distinct_keys(36_000)
     table.insert(keys[:20_000], keys[:20_000])
     table.insert(keys[:21_000][-2000:], keys[:21_000][-2000:])
     table.assign(keys, ~keys)

@@ -76,7 +76,8 @@ def test_a_page_that_fills_while_it_is_built_loses_nothing(device):
 
 @pytest.mark.parametrize("value_dim", [None, 2])
 def test_endless_erasing_neither_duplicates_nor_clogs(device, value_dim):
-    table, keys = StaticMap(3000, value_dim=value_dim, device=device), distinct_keys(33_000)
+    table = StaticMap(3000, value_dim=value_dim, device=device)
+    keys = distinct_keys(33_000)
     values = np.stack([keys, ~keys], axis=1) if value_dim else keys
     table.insert(keys[:3000], values[:3000])
     for start in range(0, 30_000, 500):
@@ -90,7 +91,8 @@ def test_endless_erasing_neither_duplicates_nor_clogs(device, value_dim):
 
 @pytest.mark.parametrize("repeats", [2, 150])  # the second makes a large call
 def test_erasing_and_inserting_the_same_keys_leaves_no_trail(device, repeats):
-    table, keys = StaticMap(5000, device=device), np.tile(distinct_keys(12), repeats)
+    table = StaticMap(5000, device=device)
+    keys = np.tile(distinct_keys(12), repeats)
     for turn in range(40):
         assert table.assign(keys, np.full(len(keys), turn)) == 12
         assert set(contents(table).values()) == {turn}
@@ -112,7 +114,8 @@ def test_reserved_keys_can_be_erased_between_any_number_of_rebuilds(device):
 
 @pytest.mark.parametrize("batch", [400, 4000])
 def test_an_erased_slot_does_not_hide_a_key_beyond_it(device, batch):
-    table, keys = StaticMap(15_000, device=device), distinct_keys(200)
+    table = StaticMap(15_000, device=device)
+    keys = distinct_keys(200)
     crowd = keys_of_first_page(table, 2400)
     table.insert(crowd, crowd)
     table.erase(crowd[::2])
@@ -124,13 +127,15 @@ def test_an_erased_slot_does_not_hide_a_key_beyond_it(device, batch):
 
 @pytest.mark.parametrize("step", [1, 2**9, 2**20, 2**32, 2**48])
 def test_patterned_keys_spread_out(device, step):
-    table, keys = StaticMap(15_000, device=device), np.arange(12_000) * step
+    table = StaticMap(15_000, device=device)
+    keys = np.arange(12_000) * step
     assert table.insert(keys, keys) == 12_000
     assert longest_run_of_full_buckets(table) < 30
 
 
 def test_the_keys_of_one_map_spread_out_in_another(device):
-    first, second = StaticMap(40_000, device=device), StaticMap(12_000, device=device)
+    first = StaticMap(40_000, device=device)
+    second = StaticMap(12_000, device=device)
     first.insert(np.arange(40_000), np.arange(40_000))
     keys = first.items()[0][:8000]
     second.insert(keys, keys)
@@ -138,7 +143,8 @@ def test_the_keys_of_one_map_spread_out_in_another(device):
 
 
 def test_repeats_do_not_grow_a_map(device):
-    table, keys = DynamicMap(16, device=device), np.arange(20_000) % 12
+    table = DynamicMap(16, device=device)
+    keys = np.arange(20_000) % 12
     assert table.insert(keys, keys) == 12
     assert table.capacity == 16
     assert table.insert([99], [0]) == 1
@@ -146,7 +152,8 @@ def test_repeats_do_not_grow_a_map(device):
 
 
 def test_one_key_repeated_among_others(device):
-    table, keys = StaticMap(50_000, device=device), distinct_keys(40_000)
+    table = StaticMap(50_000, device=device)
+    keys = distinct_keys(40_000)
     keys[np.random.default_rng(0).random(len(keys)) < 0.6] = 12345
     assert table.insert(keys, ~keys) == len(set(keys.tolist()))
     assert contents(table) == pairs(keys, ~keys)
@@ -154,7 +161,8 @@ def test_one_key_repeated_among_others(device):
 
 @pytest.mark.parametrize("value_dim", [None, 4])
 def test_running_out_of_memory_leaves_the_map_whole(device, value_dim, monkeypatch):
-    table, keys = DynamicMap(100, value_dim=value_dim, device=device), distinct_keys(5000)
+    table = DynamicMap(100, value_dim=value_dim, device=device)
+    keys = distinct_keys(5000)
     values = np.tile(keys[:, None], value_dim) if value_dim else keys
     table.insert(keys[:70], values[:70])
     xp = table._device.xp
@@ -177,7 +185,8 @@ def test_running_out_of_memory_leaves_the_map_whole(device, value_dim, monkeypat
 def test_a_table_past_two_gibibytes(device):
     if psutil.virtual_memory().available < 6 * 2**30:
         pytest.skip("needs 6 GiB of free memory")
-    table, keys = StaticMap(135_000_000, device=device), distinct_keys(400)
+    table = StaticMap(135_000_000, device=device)
+    keys = distinct_keys(400)
     assert table.slots * 16 > 1.05 * 2**31
     assert table.insert(keys, ~keys) == 400
     assert (table.find(keys) == ~keys).all()
@@ -185,7 +194,8 @@ def test_a_table_past_two_gibibytes(device):
 
 
 def test_threads_can_share_a_map(device):
-    table, keys = DynamicMap(8, device=device), distinct_keys(8000).reshape(16, -1)
+    table = DynamicMap(8, device=device)
+    keys = distinct_keys(8000).reshape(16, -1)
     with ThreadPoolExecutor(4) as pool:
         ids = np.array(list(pool.map(table.index, keys)))
     assert sorted(ids.ravel().tolist()) == list(range(8000))

@@ -22,13 +22,15 @@ def test_tensors_come_back_as_tensors(device):
 
 
 def test_arrays_on_the_cpu_are_not_copied():
-    table, keys = StaticMap(10), torch.arange(5)
+    table = StaticMap(10)
+    keys = torch.arange(5)
     assert table._keys(keys)[0].ctypes.data == keys.data_ptr()
     assert np.shares_memory(table._keys(keys.numpy())[0], keys.numpy())
 
 
 def test_results_have_the_shape_of_the_keys(device):
-    table, keys = DynamicMap(4, device=device), np.arange(24).reshape(4, 6)[::2, ::-2]
+    table = DynamicMap(4, device=device)
+    keys = np.arange(24).reshape(4, 6)[::2, ::-2]
     assert table.insert(keys, keys * 10) == 6
     assert (table.find(keys.T) == keys.T * 10).all()
     assert table.find(5).shape == () and table.find(5) == 50
@@ -119,7 +121,8 @@ def test_index_needs_values_that_can_be_ids(setting):
 
 
 def test_a_saved_map_loads_on_either_device(device, tmp_path):
-    table, keys = StaticMap(300, np.int32, np.float32, value_dim=16, device=device), distinct_keys(300, np.int32)
+    table = StaticMap(300, np.int32, np.float32, value_dim=16, device=device)
+    keys = distinct_keys(300, np.int32)
     table.insert(keys, np.random.default_rng(0).random((300, 16)))
     table.erase(keys[100:150])
     table.save(tmp_path / "map")

@@ -249,6 +249,8 @@ def test_a_cards_record_is_labelled_and_set_against_the_best_peer(tmp_path):
     ]
     assert tables["recorded_gpu_forms"]["direct insert"].tolist() == [0.25, 1]
     assert [figure["title"][:18] for figure in page._results["figures"]] == ["Recorded on Card X"] * 2
+    drawn = (tmp_path / "figures/06_recorded_gpu_peers.svg").read_text()
+    assert "2 of 14" in drawn, "the best of a few configurations must not pass for the best of all"
 
 
 def test_a_record_without_races_or_with_damage(tmp_path):

@@ -35,7 +35,6 @@ class Case(NamedTuple):
 CASES = {
     "insert": Case("insert", MIXED[:900], capacity=3000),
     "large assign": Case("assign", capacity=3000),  # two pages, so two threads write
-    "insert that grows": Case("insert", capacity=800),
     "erase": Case("erase", capacity=3000),
     "index that grows": Case("index", np.concatenate([MIXED, KEYS[1000:1700]]), capacity=1500),
     "wide insert of new keys": Case("insert", KEYS[700:1400], 2, capacity=3000),

@@ -211,17 +211,18 @@ class Table:
         all_pages = self.pages + 1  # the spare buckets count as one
         threads = min(self._device.threads_for(len(keys)), self.pages, _MOST_WRITERS)
         if threads == 1:
-            return kernels.change(*call, (0, all_pages), flags, _NO_FLAGS, np.empty(kernels.SCRATCH_SHAPE, np.int64))
+            scratch = np.empty(kernels.SCRATCH_SHAPE, np.int64)
+            return kernels.change(*call, (0, all_pages), flags, _NO_FLAGS, scratch)
         put_off = np.zeros(len(keys), bool)
         owned = _ranges(all_pages, threads)
-        scratch = np.empty((threads, *kernels.SCRATCH_SHAPE), np.int64)
+        scratches = np.empty((threads, *kernels.SCRATCH_SHAPE), np.int64)
 
         def change(thread: int) -> int:
-            return kernels.change(*call, owned[thread], flags, put_off, scratch[thread])
+            return kernels.change(*call, owned[thread], flags, put_off, scratches[thread])
 
         changed = sum(self._device.together(change, threads))
         if put_off.any():
-            changed += kernels.change_put_off(*call, flags, put_off, scratch[0])
+            changed += kernels.change_put_off(*call, flags, put_off, scratches[0])
         return changed
 
     def index(self, keys: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from IPython.display import Image, display
 
-from ctrlab.baselines import gpu_races
+from ctrlab.baselines import cuco, gpu_races
 from ctrlab.baselines.hashmaps import Bench
 from ctrlab.errors import DataError
 from ctrlab.lab import plots
@@ -44,10 +44,11 @@ def show_races(page: Page, runs: list[gpu_races.Run], slots: int, source: Source
     page.table(f"{source.prefix}gpu_races", table, show=False)
     main_case = table[(table.type == "int64") & (table.load == 0.8)]
     finishers = set(main_case.method[main_case.operation == "find"])
-    has_peer = gpu_races.SORTING in finishers or len(gpu_races.best_of_cuco(main_case[main_case.operation == "find"]))
-    if gpu_races.OURS not in finishers or not has_peer:
+    if gpu_races.OURS not in finishers or finishers.isdisjoint([gpu_races.SORTING, *cuco.CONFIGURATIONS]):
         return ""
     note = f"{slots:,} slots. Medians of {table.repeats.max()}, by the wall clock."
+    if configurations := set(table.method) & cuco.CONFIGURATIONS.keys():
+        note += f" cuCollections ran in {len(configurations)} of {len(cuco.CONFIGURATIONS)} configurations."
     sentence = _show_peers(page, main_case, source, note)
     ratios = gpu_races.ratios(table)
     if len(ratios):
@@ -66,7 +67,7 @@ def _show_peers(page: Page, table: pd.DataFrame, source: Source, note: str) -> s
     find_gain = plots.times(finds / shown.rate["find", peer])
     title = f"{source.where}, ctrlab inserts {insert_gain} and finds {find_gain} as fast as {peer}"
 
-    methods = [gpu_races.OURS, _BEST, "cuCollections, default", gpu_races.SORTING]
+    methods = [gpu_races.OURS, _BEST, cuco.DEFAULT, gpu_races.SORTING]
     limits = {"insert": "random compare-and-swaps", "find": "random reads", "miss": "random reads"}
     figure, panels = plots.canvas(title, panels=3, height=3.4, sharey=True)
     for axes, (operation, limit) in zip(panels, limits.items(), strict=True):
