@@ -89,6 +89,15 @@ def test_detection_and_the_parser_agree_on_what_is_missing(tmp_path, word, quote
     assert_holds(ctrlab.prepare(write_log(tmp_path / "log", saved), tmp_path / "store"), rows)
 
 
+def test_a_quoted_token_is_the_same_on_a_day_with_a_bare_missing_word(tmp_path):
+    days = []
+    for word in ("1", "NA"):
+        rows = [[row[0], word, *row[2:14], *(f'"{token}"' for token in row[14:])] for row in ROWS]
+        days.append(write_log(tmp_path / f"day_{word}", rows))
+    first, second = ctrlab.prepare(days, tmp_path / "store")[:].sparse.reshape(2, -1)
+    assert first.tolist() == second.tolist()
+
+
 @pytest.mark.parametrize("rows", [[row[1:] for row in ROWS], numbered([row[1:] for row in ROWS], 60_000_000)])
 def test_unlabelled(tmp_path, rows):
     store = ctrlab.prepare(write_log(tmp_path / "test.txt", rows), tmp_path / "store")

@@ -139,6 +139,24 @@ def test_a_damaged_later_stream_is_an_error(suffix, first_rows):
         ctrlab.prepare(f"log.{suffix}", "store")
 
 
+@pytest.mark.parametrize("suffix", ["bz2", "xz"])
+@pytest.mark.parametrize("zeros", [4, 100_000])
+def test_zeros_between_and_after_streams_are_padding(suffix, zeros):
+    first = PACK[suffix](TEXT[:1000]) + bytes(zeros)
+    second = PACK[suffix](TEXT[1000:])
+    write("log", first + second + bytes(zeros))
+    assert_holds(ctrlab.prepare("log", "store"), ROWS)
+    write("log", first + second[:-10])
+    with pytest.raises(ctrlab.DataError, match="cut short"):
+        ctrlab.prepare("log", "store")
+
+
+def test_an_empty_marker_beside_an_archive_is_not_its_twin():
+    write("logs/day_1.gz", gzip.compress(TEXT))
+    write("logs/day_1.done", b"")
+    assert_holds(ctrlab.prepare("logs", "store"), ROWS)
+
+
 def test_copies_are_read_with_a_warning():
     make("day_1", "day_2")
     for name in ("empty_1", "empty_2"):
@@ -175,12 +193,30 @@ def test_a_name_that_may_hide_rows_brings_a_warning(name):
     assert found(["logs/day_1", f"logs/{name}"]) == ["logs/day_1", f"logs/{name}"]
 
 
-def test_a_zip_hides_no_rows_behind_a_name():
+def test_a_zip_s_file_with_a_hidden_name_brings_a_warning():
     with zipfile.ZipFile("log.zip", "w") as archive:
         for name in ("day_1.csv", "_day_2.csv", "README.txt", "__MACOSX/._day_1.csv"):
             archive.writestr(name, TEXT)
-    with pytest.raises(ctrlab.DataError, match="holds 2 files"):
-        ctrlab.prepare("log.zip", "store")
+    with pytest.warns(ctrlab.DataWarning, match="passed over _day_2.csv in log.zip"):
+        assert_holds(ctrlab.prepare("log.zip", "store"), ROWS)
+
+
+@pytest.mark.parametrize("logs", ["logs/*/part-*", "logs/**/part-*", "logs/**"])
+def test_a_pattern_leads_through_any_folder_but_a_marker_or_a_dot_name(logs):
+    make("logs/_day=1/part-0", "logs/notice/part-0", "logs/_temporary/part-0", "logs/.git/part-0")
+    assert found(logs) == ["logs/_day=1/part-0", "logs/notice/part-0"]
+
+
+def test_a_file_of_another_suffix_is_not_judged():
+    make("logs/a.parquet", "logs/b")
+    os.symlink("gone", "logs/notes.txt")
+    write("logs/x.csv.gz", gzip.compress(TEXT))
+    write("logs/x.csv", TEXT[:100])
+    with pytest.warns(ctrlab.DataWarning, match=r"3 file\(s\) not named \*.parquet"):
+        assert [file.name for file in find_files("logs", ".parquet")] == ["a.parquet", "b"]
+    os.remove("logs/b")
+    with pytest.raises(ctrlab.DataError, match=r"holds no \*.orc file"):
+        find_files("logs", ".orc")
 
 
 def test_a_pattern_may_spell_out_hidden_names():
@@ -222,8 +258,14 @@ def test_overlapping_arguments():
     make("logs/day1", "logs/day2")
     with pytest.warns(ctrlab.DataWarning, match="more than one argument leads to logs/day2"):
         assert found(["logs/day2", "logs"]) == ["logs/day2", "logs/day1"]
-    with pytest.raises(ctrlab.UsageError, match="given twice"):
-        found(["logs/day1", "./logs/day1"])
+
+
+def test_a_file_that_is_spelt_out_twice_comes_twice_but_not_into_a_store():
+    write("day1", TEXT)
+    with pytest.warns(ctrlab.DataWarning, match="each is read"):
+        assert found(["day1", "./day1"]) == ["day1", "day1"]
+    with pytest.warns(ctrlab.DataWarning), pytest.raises(ctrlab.UsageError, match="given twice"):
+        ctrlab.prepare(["day1", "day1"], "store")
 
 
 def test_what_is_no_file_is_refused():
@@ -286,6 +328,18 @@ def test_iceberg():
         found("table/data")
     with pytest.warns(ctrlab.DataWarning, match="Iceberg"):
         assert found(["table/data/a.parquet"]) == ["table/data/a.parquet"]
+
+
+def test_iceberg_whose_only_snapshot_replaced_nothing_that_is_left():
+    make("table/data/a.parquet")
+    summary = {"operation": "overwrite", "total-delete-files": "0"}
+    write("table/metadata/v1.metadata.json", json.dumps({"snapshots": [{"summary": summary}]}).encode())
+    with pytest.warns(ctrlab.DataWarning, match="Iceberg"):
+        assert found("table") == ["table/data/a.parquet"]
+    summary["total-delete-files"] = "1"
+    write("table/metadata/v2.metadata.json", json.dumps({"snapshots": [{"summary": summary}]}).encode())
+    with pytest.raises(ctrlab.DataError, match="Iceberg"):
+        found("table")
 
 
 @pytest.mark.parametrize("change", ["f1-0_0-2-2_002.parquet", ".f1-0_001.log.1_0-2-2", ".hoodie/002.replacecommit"])

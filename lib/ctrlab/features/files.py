@@ -40,14 +40,7 @@ class OrcDataset(FeatureDataset):
 
 
 def _expand(path: str, suffix: str, added: Sequence[Table]) -> list[Path]:
-    files = find_files(path)
-    if Path(path).expanduser().is_dir():
-        others = [file for file in files if file.suffix.lower() not in (suffix, "")]  # Hive gives its files no suffix
-        files = [file for file in files if file.suffix.lower() in (suffix, "")]
-        if files and others:
-            _warn(f"{path}: {len(others)} file(s) not named *{suffix} are left out, such as {others[0]}")
-    if not files:
-        raise DataError(f"{path} holds no *{suffix} file; for other names give a pattern")
+    files = find_files(path, suffix)
     known = {table.real_path for table in added if isinstance(table, _File)}
     for file in files:
         if os.path.realpath(file) in known:

@@ -64,11 +64,12 @@ def _with_rows(files: list[Path], layout_of: Callable[[Path], Layout]) -> list[S
 
 
 def _refuse_repeats(sources: list[Source]) -> None:
+    """Later steps know a file by its path, and a split would put the same rows on both of its sides."""
     seen = set()
     for source in sources:
         real_path = source.path.resolve()
         if real_path in seen:
-            raise UsageError(f"{source.path} is given twice")
+            raise UsageError(f"{source.path} is given twice. Give it once.")
         seen.add(real_path)
 
 

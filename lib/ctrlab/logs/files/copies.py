@@ -57,6 +57,8 @@ def _unpacked_names(archive: Path) -> list[Path]:
 def _stands_for(archive: Path, twin: Path) -> bool:
     """Whether to read `twin` in place of `archive`. A twin that is cut short is an error."""
     is_namesake = twin.absolute() == archive.absolute().with_suffix("")
+    if not is_namesake and not twin.stat().st_size:
+        return False  # a marker, such as `day_1.done`
     try:
         missing_bytes = _shortfall(archive, twin)
     except DataError as error:

@@ -1,18 +1,21 @@
 """Which files a user means by a file, a folder, a pattern, or a list of these.
 
-Each file comes once, however many links and arguments lead to it. Markers and documents are passed over in silence.
-Anything else that is left out brings a warning or an error. What a user spells out is not judged by its name.
+Each file comes once, however many links, folders and patterns lead to it. Markers and documents are passed over in
+silence. Anything else that is left out brings a warning or an error. What a user spells out is not judged by its name.
 """
 
 import os
 import re
 import warnings
+import zipfile
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from ctrlab.errors import DataError, DataWarning, UsageError
+from ctrlab.errors import DataError, DataWarning
 from ctrlab.logs.files.copies import warn_of_copies, without_unpacked_archives
 from ctrlab.logs.files.names import is_archive, is_marker, is_passed_over, may_hold_rows
 from ctrlab.logs.files.table_formats import check_tables, is_iceberg_metadata
@@ -26,20 +29,23 @@ _OF_A_STORE = re.compile(r"manifest\.json|store-[0-9a-f]{16}")
 _UNFINISHED = "_temporary"  # where Spark and Hadoop keep the attempts of tasks, which repeat the finished files
 
 
-def find_files(logs: Logs) -> list[Path]:
-    """Arguments keep their order. The files of a folder or a pattern come in natural order: `day_2` before `day_10`."""
+def find_files(logs: Logs, suffix: str | None = None) -> list[Path]:
+    """Arguments keep their order. The files of a folder or a pattern come in natural order: `day_2` before `day_10`.
+
+    With `suffix`, a folder gives only the files that have it, or have none, as Hive's do.
+    """
     arguments = [logs] if isinstance(logs, str | os.PathLike) else logs
     paths = [local_path(argument) for argument in arguments]
     if not paths:
         raise DataError("no log was given")
-    _refuse_repeats(paths)
     files: list[Path] = []
     for path in _without_unfinished(paths):
-        files += [path] if path.is_file() else _files_of(path)
-    files = _without_overlap(files)
+        files += [path] if path.is_file() else _files_of(path, suffix)
+    files = _without_overlap(files, times_named=Counter(paths))
     check_tables(files, named=set(paths))
     files = without_unpacked_archives(files)
     warn_of_copies(files)
+    _warn_of_hidden_members(files)
     return files
 
 
@@ -58,14 +64,6 @@ def _natural_key(path: Path) -> list[str | int]:
     return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)]
 
 
-def _refuse_repeats(paths: list[Path]) -> None:
-    seen = set()
-    for path in paths:
-        if path.absolute() in seen:
-            raise UsageError(f"{path} is given twice. Give it once.")
-        seen.add(path.absolute())
-
-
 def _without_unfinished(paths: list[Path]) -> list[Path]:
     """A shell expands `logs/*/part-*` before we see it, and does not know to leave out `_temporary`."""
     finished = [path for path in paths if _UNFINISHED not in path.parts]
@@ -76,30 +74,49 @@ def _without_unfinished(paths: list[Path]) -> list[Path]:
     return finished
 
 
-def _without_overlap(files: list[Path]) -> list[Path]:
-    first_names: dict[Path, Path] = {}
+def _without_overlap(files: list[Path], times_named: Counter[Path]) -> list[Path]:
+    """A file that the user spells out twice stays twice, as that may be meant. `warn_of_copies` tells of it."""
+    seen = set()
+    kept = []
     repeats = []
     for file in files:
         real = file.resolve()
-        if real in first_names:
+        if real in seen and times_named[file] < 2:
             repeats.append(str(file))
         else:
-            first_names[real] = file
+            kept.append(file)
+        seen.add(real)
     if repeats:
         _warn(f"more than one argument leads to {few(repeats)}. Each file is read once, where it first comes.")
-    return list(first_names.values())
+    return kept
 
 
-def _files_of(path: Path) -> list[Path]:
+def _warn_of_hidden_members(files: list[Path]) -> None:
+    for file in files:
+        if file.suffix.lower() == ".zip":
+            with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:  # reading it will name the damage
+                names = [Path(member.filename).name for member in archive.infolist() if not member.is_dir()]
+                hidden = [name for name in names if is_passed_over(name) and may_hold_rows(name)]
+                if hidden:
+                    _warn(f"passed over {few(hidden)} in {file}. Unpack it, and name them to read them.")
+
+
+def _files_of(path: Path, suffix: str | None) -> list[Path]:
     """Of one folder or pattern."""
-    search = _Search()
+    search = _Search(suffix if path.is_dir() else None)
     if os.path.lexists(path):
         found = list(search.files_in(_Entry(path)))
     elif _WILDCARD.search(str(path)):
         found = list(search.matches(_Entry(Path()), path.parts))
     else:
         found = []
-    passed_over = few(sorted(search.doubtful_names))
+
+    others = search.other_suffixes
+    if others and not found:
+        raise DataError(f"{path} holds no *{suffix} file; for other names give a pattern")
+    if others:
+        _warn(f"{path}: {len(others)} file(s) not named *{suffix} are left out, such as {min(others)}")
+    passed_over = few(sorted(map(str, search.doubtful - search.listed)))
     advice = f"passed over {passed_over}, as such names mark what is not a log. Name or rename them to read them."
     if not found and passed_over:
         raise DataError(f"{path} holds no log files: {advice}")
@@ -128,18 +145,23 @@ class _Entry(NamedTuple):
 class _Search:
     """Walks folders and patterns by one set of rules. `glob` would enter any folder, and go round a cycle of links."""
 
-    def __init__(self) -> None:
+    def __init__(self, suffix: str | None) -> None:
+        self.suffix = suffix
         self.has_matched = False
-        self.doubtful_names: set[str] = set()  # passed over for their names, though they may hold rows
+        self.listed: set[Path] = set()
+        self.doubtful: set[Path] = set()  # passed over for their names, though they may hold rows
+        self.other_suffixes: list[Path] = []
 
     def files_in(self, entry: _Entry) -> Iterator[_Entry]:
         path = entry.path
         self.has_matched = True
-        if path.is_file():
-            yield entry
-        elif path.is_dir():
+        if path.is_dir():
             for child in self._children(entry):
                 yield from self.files_in(child)
+        elif self.suffix and path.suffix.lower() not in (self.suffix, ""):
+            self.other_suffixes.append(path)
+        elif path.is_file():
+            yield entry
         elif not path.exists():
             raise DataError(
                 f"{path} is a link to {os.readlink(path)}, which is missing. Restore it, or remove the link."
@@ -149,7 +171,7 @@ class _Search:
 
     def matches(self, entry: _Entry, pattern: tuple[str, ...]) -> Iterator[_Entry]:
         """The files below `entry` that the remaining parts of a pattern lead to."""
-        if pattern in ((), ("**",)):
+        if not pattern:
             yield from self.files_in(entry)
             return
         if not os.path.isdir(entry.path):
@@ -160,28 +182,30 @@ class _Search:
         if not os.access(entry.path, os.X_OK):
             _warn(f"passed over {entry.path}, a folder that you have no permission to enter.")
         elif part == "**":
-            yield from self.matches(entry, pattern[1:])
-            for child in self._children(entry, folders_only=True):
+            yield from self.matches(entry, pattern[1:] or ("*",))
+            for child in self._children(entry, on_the_way=True):
                 yield from self.matches(child, pattern)
         elif _WILDCARD.search(part):
-            for child in self._children(entry, part, folders_only=len(pattern) > 1):
+            for child in self._children(entry, part, on_the_way=len(pattern) > 1):
                 yield from self.matches(child, pattern[1:])
         elif os.path.lexists(entry.path / part):
             links = entry.links + (entry.path / part).is_symlink()
             yield from self.matches(entry._replace(path=entry.path / part, links=links), pattern[1:])
 
-    def _children(self, folder: _Entry, wildcard: str = "*", folders_only: bool = False) -> Iterator[_Entry]:
+    def _children(self, folder: _Entry, wildcard: str = "*", on_the_way: bool = False) -> Iterator[_Entry]:
+        """`on_the_way` asks for the folders that the middle of a pattern leads through."""
+        self.listed.add(folder.path)
         real_parents = (*folder.real_parents, folder.path.resolve())
         try:
             paths = [path for path in folder.path.iterdir() if fnmatchcase(path.name, wildcard)]
         except PermissionError:
             raise DataError(f"you have no permission to list {folder.path}. Name the other files or folders.") from None
         for path in paths:
-            if folders_only and os.path.isfile(path):
+            if on_the_way and os.path.isfile(path):
                 continue
-            if _is_left_out(path, wildcard):
+            if _is_left_out(path, wildcard, on_the_way):
                 if may_hold_rows(path.name, os.path.isdir(path)):
-                    self.doubtful_names.add(str(path))
+                    self.doubtful.add(path)
             elif not os.path.islink(path):
                 yield _Entry(path, folder.links, real_parents)
             elif any(parent.is_relative_to(os.path.realpath(path)) for parent in real_parents):
@@ -190,10 +214,13 @@ class _Search:
                 yield _Entry(path, folder.links + 1, real_parents)
 
 
-def _is_left_out(path: Path, wildcard: str) -> bool:
+def _is_left_out(path: Path, wildcard: str, on_the_way: bool) -> bool:
+    if is_marker(path.name) or _OF_A_STORE.fullmatch(path.name):
+        return True
     if wildcard.startswith(("_", ".")):  # such as `_day*`, which can only mean hidden names
-        return is_marker(path.name)
-    if is_passed_over(path.name) or _OF_A_STORE.fullmatch(path.name):
+        return False
+    is_hidden = path.name.startswith(".") if on_the_way else is_passed_over(path.name)
+    if is_hidden:
         return True
     is_report = os.path.exists(path / "prepared" / "manifest.json") and os.path.isdir(path / "work")
     return is_report or is_iceberg_metadata(path)

@@ -1,23 +1,25 @@
 """Reading a log's bytes, and telling that it has changed. A damaged archive is an error, never a shorter log."""
 
+import bz2
 import hashlib
 import io
+import lzma
 import os
 import zipfile
-from bz2 import BZ2File
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from lzma import LZMAFile
 from pathlib import Path
 from typing import Any
 
 from xopen import xopen
 
 from ctrlab.errors import DataError, Error
-from ctrlab.logs.files.names import is_archive, is_passed_over, may_hold_rows
+from ctrlab.logs.files.names import is_archive, is_passed_over
 from ctrlab.util.files import PathLike
 
 _SAMPLED_BYTES = 1 << 16
+_READ_BYTES = 1 << 16
+_DECOMPRESSORS: dict[Any, Any] = {bz2.BZ2File: bz2.BZ2Decompressor, lzma.LZMAFile: lzma.LZMADecompressor}
 
 
 def is_parquet(path: PathLike) -> bool:
@@ -37,38 +39,59 @@ def open_log(path: PathLike) -> Iterator[io.BufferedReader]:
     log: Any
     with ExitStack() as stack:
         with reading(path):
-            raw = stack.enter_context(_WatchedFile(io.FileIO(os.fspath(path))))
             if is_archive(path) and not os.path.getsize(path):
                 raise EOFError("it has no bytes")
             if Path(path).suffix.lower() == ".zip":
-                archive = stack.enter_context(zipfile.ZipFile(raw))
-                log = archive.open(log_in_zip(archive))
+                archive = stack.enter_context(zipfile.ZipFile(path))
+                log = stack.enter_context(archive.open(log_in_zip(archive)))
             else:
-                log = xopen(raw, "rb", threads=0)
-        yield stack.enter_context(log)
-        # These two take a damaged header of a later stream for trailing junk, and stop there as if all were well.
-        with reading(path):
-            if isinstance(log, BZ2File | LZMAFile) and not log.peek(1) and not raw.reached_end:
-                raise OSError("a compressed stream is followed by bytes that begin no other")
+                log = stack.enter_context(xopen(path, "rb", threads=0))
+            if type(log) in _DECOMPRESSORS:
+                packed = stack.enter_context(open(path, "rb"))
+                log = io.BufferedReader(_AllStreams(packed, _DECOMPRESSORS[type(log)]))
+        yield log
 
 
-class _WatchedFile(io.BufferedReader):
-    """Notes whether a decompressor has read on until there was nothing left."""
+class _AllStreams(io.RawIOBase):
+    """The streams of a bzip2 or xz file, one after another. Zeros between or after them are padding.
 
-    reached_end = False
+    Python's own readers stop in silence at padding or at a damaged header, and so lose the streams that follow.
+    """
 
-    def read(self, size: int | None = -1) -> bytes:
-        data = super().read(size)
-        self.reached_end = not data
-        return data
+    def __init__(self, file: io.BufferedReader, new_decompressor: Any) -> None:
+        self._file = file
+        self._new_decompressor = new_decompressor
+        self._stream = new_decompressor()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = b""
+        while not data:
+            packed = b""
+            if self._stream.eof:
+                packed = self._after_padding(self._stream.unused_data)
+                if not packed:
+                    return 0
+                self._stream = self._new_decompressor()
+            elif self._stream.needs_input:
+                packed = self._file.read(_READ_BYTES)
+                if not packed:
+                    raise EOFError("it ends within a compressed stream")
+            data = self._stream.decompress(packed, len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _after_padding(self, packed: bytes) -> bytes:
+        while not packed.lstrip(b"\0") and self._file.peek(1):
+            packed = self._file.read(_READ_BYTES)
+        return packed.lstrip(b"\0")
 
 
 def log_in_zip(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
-    logs = []
-    for member in archive.infolist():
-        name = Path(member.filename).name
-        if not member.is_dir() and (not is_passed_over(name) or may_hold_rows(name)):
-            logs.append(member)
+    files = [member for member in archive.infolist() if not member.is_dir()]
+    logs = [file for file in files if not is_passed_over(Path(file.filename).name)]
     if len(logs) != 1:
         raise DataError(f"{archive.filename} holds {len(logs)} files. Unpack it, and name the log.")
     return logs[0]

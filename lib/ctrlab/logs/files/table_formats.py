@@ -109,7 +109,10 @@ def _iceberg_has_changed_rows(metadata: Path) -> bool:
     newest = max(metadata.glob("*.metadata.json"), key=_iceberg_version)
     with open_log(newest) as file, reading(newest):
         snapshots = json.load(file).get("snapshots") or []
-        return any(snapshot.get("summary", {}).get("operation", "append") != "append" for snapshot in snapshots)
+        summaries = [snapshot.get("summary", {}) for snapshot in snapshots]
+        # What the oldest snapshot replaced is gone with the ones before it, unless it only marked rows as deleted.
+        has_replaced = any(summary.get("operation", "append") != "append" for summary in summaries[1:])
+        return has_replaced or any(int(summary.get("total-delete-files", 0)) for summary in summaries)
 
 
 def _iceberg_version(path: Path) -> int:
