@@ -131,6 +131,17 @@ def test_a_split_that_no_file_names_is_cut_by_the_shares_but_never_trains_on_hel
     assert files_in_splits(prepare(log, tmp_path / "store", split_by="file")) == {"train": [0], "test": [1]}
 
 
+@pytest.mark.parametrize(
+    ("split", "expected"), [("2:0:1", {"train": [0, 1], "test": [2]}), ("1:2", {"train": [0], "val": [1, 2]})]
+)
+def test_shares_stand_if_the_files_are_in_order_and_none_leaks(tmp_path, split, expected):
+    names = ["train.csv", "val.csv", "test.csv"]
+    log = named_files(tmp_path, *names)
+    with pytest.warns(ctrlab.DataWarning, match="cut by the shares"):
+        store = prepare([log / name for name in names], tmp_path / "store", split=split, split_by="file")
+    assert files_in_splits(store) == expected
+
+
 def test_a_file_that_names_no_split_among_those_that_do(tmp_path):
     log = named_files(tmp_path, "train.csv", "test.csv", "extra.csv")
     with pytest.raises(ctrlab.Error, match=r"would train on .*test\.csv"):
@@ -142,7 +153,8 @@ def test_another_kind_of_split_says_that_it_ignores_the_names(tmp_path):
         prepare(named_files(tmp_path, "train.csv", "test.csv"), tmp_path / "store", split="8:1:1")
 
 
-def test_one_split_name_alone_means_nothing(tmp_path):
-    log = named_files(tmp_path, "ab_test_1.csv", "ab_test_2.csv")
+@pytest.mark.parametrize("second", ["ab_test_2.csv", "dev_2.csv"])
+def test_names_that_leave_nothing_to_train_on_mean_nothing(tmp_path, second):
+    log = named_files(tmp_path, "ab_test_1.csv", second)
     store = prepare(log, tmp_path / "store", split="1:1", split_by="file")
     assert files_in_splits(store) == {"train": [0], "val": [1]}

@@ -1,9 +1,11 @@
 """Files whose names say which split they are, such as `train.csv`, `valid.csv` and `test/part-0`.
 
 In alphabetical order `test` comes first, where a split by position would train on it. So a split by file follows the
-names. They count only if they name two splits or more, since `ab_test_1.csv` and `ab_test_2.csv` are just two days.
+names, unless the files are in order already and the user's shares train on none that is held out. Names count only if
+they name two splits or more, since `ab_test_1.csv` and `ab_test_2.csv` are just two days.
 """
 
+import math
 import os
 import re
 from dataclasses import replace
@@ -27,36 +29,40 @@ def follow_file_names(sources: list[Source], settings: Settings) -> tuple[list[S
     root = Path(os.path.commonpath([source.path.parent for source in sources]))
     split_of = {source.path: _split_named_by(source.path.relative_to(root)) for source in sources}
     named = set(split_of.values()) - {None}
-    if len(named) < 2:
+    all_named = None not in split_of.values()
+    given = {name: share for name, share in zip(SPLIT_NAMES, settings.shares or [], strict=False) if share}
+    leaves_none_to_train = all_named and "train" in given and "train" not in named
+    if len(named) < 2 or leaves_none_to_train or list(given) == ["train"]:
         return sources, settings, []
     if settings.split_by != "file":
         advice = f"the files' names say which split each is, but a split by {settings.split_by} does not follow them"
-        return sources, settings, [f"{advice}. Give --split-by file."] if settings.shares else []
+        return sources, settings, [f"{advice}. Give --split-by file."] if given else []
 
-    given = dict(zip(SPLIT_NAMES, settings.shares or [], strict=False))
-    wanted = {name for name, share in given.items() if share}
-    all_named = None not in split_of.values()
-    if all_named:
-        sources = sorted(sources, key=lambda source: SPLIT_NAMES.index(split_of[source.path]))
-    if all_named and wanted <= named:
-        files = [list(split_of.values()).count(name) for name in SPLIT_NAMES]
-        shares = [Fraction(count, len(sources)) for count in files]
+    ordered = sorted(sources, key=lambda source: SPLIT_NAMES.index(split_of[source.path])) if all_named else sources
+    leaked = _held_out_in_training([source.path for source in ordered], split_of, given)
+    shares_are_sound = bool(given) and ordered == sources and leaked is None
+    if all_named and set(given) <= named:
+        shares = [Fraction(list(split_of.values()).count(name), len(sources)) for name in SPLIT_NAMES]
         if shares == [given.get(name, 0) for name in SPLIT_NAMES]:
-            return sources, settings, []
-        told = ["split has no effect: each file goes whole into the split that its name says"] if given else []
-        return sources, replace(settings, shares=shares), told
-    if not given:
-        return sources, settings, []
+            return ordered, settings, []
+        if not shares_are_sound:
+            told = ["split has no effect: each file goes whole into the split that its name says"] if given else []
+            return ordered, replace(settings, shares=shares), told
+    if leaked:
+        raise UsageError(
+            f"this split by file would train on {leaked}. "
+            "Give only files that are named train, val or test, and leave out --split: then their names decide."
+        )
+    return ordered, settings, ["the files are cut by the shares in split, and not by their names"] if given else []
 
-    # Some file names no split, or the user asks for a split that no file names. Then only the shares can decide.
-    training_files = given["train"] * len(sources)
-    for position, source in enumerate(sources):
-        if position < training_files and split_of[source.path] in ("val", "test"):
-            raise UsageError(
-                f"this split by file would train on {source.path}. "
-                "Give only files that are named train, val or test, and leave out --split: then their names decide."
-            )
-    return sources, settings, ["the files' names do not settle every split, so they are cut by the shares in split"]
+
+def _held_out_in_training(
+    files: list[Path], split_of: dict[Path, str | None], shares: dict[str, Fraction]
+) -> Path | None:
+    """Without a share for validation, its files may be trained on, as for a final fit."""
+    held_out = ("val", "test") if "val" in shares else ("test",)
+    training_files = math.ceil(shares.get("train", 0) * len(files))
+    return next((file for file in files[:training_files] if split_of[file] in held_out), None)
 
 
 def _split_named_by(path: Path) -> str | None:
