@@ -82,9 +82,11 @@ def _unpack(content: IO[bytes], size: int, archive: Path, log: Path) -> Path:
     """The copy gets the archive's modification time. By that a later run knows it, and so reuses the store too."""
     modified = archive.stat().st_mtime_ns
     if log.exists():
-        if log.stat().st_size != size:
-            raise ctrlab.UsageError(f"{log} is not the one in {archive}. Remove it, or choose another --out.")
-        if log.stat().st_mtime_ns == modified:
+        found = log.stat()
+        if found.st_size != size:  # it may be the user's own
+            kept = log.rename(f"{log}.{found.st_mtime_ns}.old")
+            print(f"note: {log} was not the one in {archive}, and is kept as {kept.name}", file=sys.stderr)
+        elif found.st_mtime_ns == modified:
             return log
     print(f"unpacking {log}", file=sys.stderr)
     log.parent.mkdir(parents=True, exist_ok=True)

@@ -132,14 +132,10 @@ def test_another_archive_of_the_same_size_is_unpacked(run, criteo):
     assert store[:].label.tolist() == labels(backwards) != labels(criteo)
 
 
-def test_another_log_in_the_output_folder_is_not_overwritten(run, criteo):
+def test_another_log_in_the_output_folder_is_kept_under_another_name(run, criteo):
     download("store", {"train.txt": b"mine"})
-    archive = download("dac.tar.gz", {"train.txt": criteo})
-    with pytest.raises(SystemExit, match="Remove it, or choose another --out"):
-        run("criteo_kaggle.py", archive)
-    assert Path("store/train.txt").read_bytes() == b"mine"
-    Path("store/train.txt").unlink()
-    assert len(run("criteo_kaggle.py", archive)) == 500
+    assert len(run("criteo_kaggle.py", download("dac.tar.gz", {"train.txt": criteo}))) == 500
+    assert [file.read_bytes() for file in Path("store").glob("train.txt.*.old")] == [b"mine"]
 
 
 @pytest.mark.parametrize("name", ["dac.tar.gz", "archive.zip"])
