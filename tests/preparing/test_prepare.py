@@ -88,8 +88,21 @@ def test_a_split_has_no_other_split_in_it(tmp_path, log):
     for view in (val, pickle.loads(pickle.dumps(val))):
         with pytest.raises(ctrlab.UsageError, match="none of its rows is in 'train'"):
             view.split("train")
-        assert view.splits == ["val"]
+        assert view.splits == ["train", "val", "test"]
         assert_same_rows(view.split("val")[:], val[:])
+
+
+def test_opening_parses_no_python_source_which_can_fail_on_threads(tmp_path, log, monkeypatch):
+    def fail(_):
+        raise SystemError("AST constructor recursion depth mismatch")
+
+    store = ctrlab.prepare(log, tmp_path / "store", split="8:1:1", split_by="row")
+    expected = store.split("val")[:]
+    with monkeypatch.context() as patch:
+        patch.setattr("ast.literal_eval", fail)
+        assert_same_rows(ctrlab.Store(store.path).split("val")[:], expected)
+        for _ in ("built", "cached"):
+            assert len(ctrlab.logs.line_index(log, tmp_path / "index.npy")) == len(store)
 
 
 def test_reading_a_store(tmp_path, log):

@@ -51,15 +51,20 @@ def line_index(
     note = Path(f"{index}.json")
     with suppress(OSError, ValueError):
         if json.loads(note.read_text()) == {**made_from, "index": fingerprint(index)}:
-            return np.load(index, mmap_mode="r")
+            return _mapped(index)
 
     index.parent.mkdir(parents=True, exist_ok=True)
     with replacing(index) as draft:
         _save_pieces(draft, line_starts(path, threads, start, blank))
         check_unchanged(path, before)
-        offsets = np.load(draft, mmap_mode="r")  # before the rename, after which another process may replace it
+        offsets = _mapped(draft)  # before the rename, after which another process may replace it
     write_json(note, {**made_from, "index": fingerprint(index)})
     return offsets
+
+
+def _mapped(index: Path) -> Words:
+    """`np.load` would read the header with `ast`, which can fail on threads in Python 3.11."""
+    return np.memmap(index, np.int64, "r", _HEADER_BYTES)
 
 
 def _save_pieces(path: Path, pieces: Iterator[Words]) -> None:

@@ -20,6 +20,7 @@ from ctrlab.preparing.tasks import each
 from ctrlab.store import Store, manifest
 from ctrlab.store.checksums import Piece, file_crc, joined
 from ctrlab.store.manifest import SPLIT_NAMES, damaged, open_current
+from ctrlab.store.prepared import mapped, record_dtype
 from ctrlab.store.token_files import RARE, TokenFile, column_file
 from ctrlab.util.files import PathLike, local_path
 from ctrlab.util.progress import progress
@@ -107,7 +108,8 @@ def _compare_vocab_fingerprint(store: Store) -> None:
 
 
 def _compare_store_fingerprint(store: Store, quiet: bool) -> None:
-    records = np.load(store.file, mmap_mode="r").view(np.int32).reshape(len(store), -1)
+    dtype = record_dtype(store.labelled, len(store.dense_names), len(store.sparse_names))
+    records = mapped(store.file, dtype, len(store)).view(np.int32).reshape(len(store), -1)
     row_hash_sum = 0
     with progress("verifying", len(store), "rows", quiet) as bar:
         for start in range(0, len(store), _ROWS_AT_ONCE):
@@ -137,7 +139,7 @@ def _recorded_split(store: Store) -> Split | None:
 
 def _compare_split_files(store: Store, split: Split) -> None:
     files = {name: store.file.with_name(f"{name}.npy") for name in store.splits}
-    unseen = {name: np.load(file, mmap_mode="r") for name, file in files.items()}
+    unseen = {name: mapped(file, np.dtype(np.int64), len(store.split(name))) for name, file in files.items()}
     for start in range(0, len(store), _ROWS_AT_ONCE):
         codes = split.codes(start, min(start + _ROWS_AT_ONCE, len(store)))
         for name, file in files.items():

@@ -5,6 +5,7 @@ readable when a later `prepare` replaces the folder's contents. No row number re
 one from the store's own files.
 """
 
+import io
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -22,6 +23,7 @@ from ctrlab.store.vocab import Vocab
 from ctrlab.util.files import PathLike, digest, local_path
 
 ROWS_FILE = "rows.npy"
+_NPY_PREFIX = 10  # bytes before the text of a .npy's header: the magic, and the text's length
 
 
 def record_dtype(labelled: bool, dense: int, sparse: int) -> np.dtype[Any]:
@@ -47,7 +49,7 @@ class Store:
         self.vocab = Vocab(self.path, manifest)
 
         dtype = record_dtype(self.labelled, len(self.dense_names), len(self.sparse_names))
-        records = _mapped(self.file, dtype, manifest["rows"])
+        records = mapped(self.file, dtype, manifest["rows"])
         self._records = records.view(np.int32).reshape(len(records), -1)
         self._splits = {name: _rows_of(split, folder) for name, split in manifest["splits"].items()}
         self._rows: range | NDArray[np.int64] = range(len(records))
@@ -55,7 +57,7 @@ class Store:
 
     @property
     def splits(self) -> list[str]:
-        """The names that `split` takes."""
+        """Those of the whole store, also for one split of it."""
         return list(self._splits)
 
     def split(self, name: str) -> "Store":
@@ -71,7 +73,6 @@ class Store:
         view = object.__new__(Store)  # copy.copy would go through `__reduce__`, and open the files again
         vars(view).update(vars(self))
         view._rows = self._splits[name]
-        view._splits = {name: view._rows}
         view._split_name = name
         view.fingerprint = digest(self.manifest["fingerprint"], name)
         return view
@@ -125,19 +126,28 @@ class Store:
 
 def _rows_of(split: dict[str, Any], folder: Path) -> range | NDArray[np.int64]:
     if "file" in split:
-        return _mapped(folder / split["file"], np.dtype(np.int64), split["rows"])
+        return mapped(folder / split["file"], np.dtype(np.int64), split["rows"])
     return range(split["start"], split["start"] + split["rows"])
 
 
-def _mapped(file: Path, dtype: np.dtype[Any], length: int) -> NDArray[Any]:
-    try:
-        array = np.load(file, mmap_mode="r")
-    except OSError:
-        raise
-    except Exception as error:  # NumPy reads the header as Python source, so damage there can raise nearly anything
-        raise damaged(file, f"is not a sound .npy file ({error})") from None
-    if array.dtype != dtype or array.shape != (length,) or array.offset + array.nbytes != file.stat().st_size:
-        raise damaged(file, "is not the array that the manifest describes")
+def mapped(file: Path, dtype: np.dtype[Any], length: int) -> NDArray[Any]:
+    """The `.npy` that the manifest describes.
+
+    Its header is compared and not parsed: `np.load` reads it with `ast`, which can fail on threads in Python 3.11.
+    """
+    expected = io.BytesIO()
+    header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": (length,)}
+    np.lib.format.write_array_header_1_0(expected, header)
+    with open(file, "rb") as opened:
+        magic = opened.read(np.lib.format.MAGIC_LEN)
+        text = opened.read(int.from_bytes(opened.read(2), "little"))
+        offset = opened.tell()
+        # Releases of NumPy may pad the text differently.
+        has_its_text = text.rstrip() == expected.getvalue()[_NPY_PREFIX:].rstrip()
+        has_its_size = os.fstat(opened.fileno()).st_size == offset + length * dtype.itemsize
+        if magic != np.lib.format.magic(1, 0) or not has_its_text or not has_its_size:
+            raise damaged(file, "is not the array that the manifest describes")
+        array = np.memmap(opened, dtype, "r", offset, (length,))
     prefer_huge_pages(array.base)
     return np.asarray(array)
 
