@@ -10,13 +10,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from logs_by_hand import assert_holds, criteo_rows, write_log
 
 import ctrlab
 from ctrlab.preparing import folder, parse, run
-from ctrlab.store import manifest, token_files
+from ctrlab.store import manifest, prepared, token_files
 
 OLD, NEW = criteo_rows(50), criteo_rows(300, seed=1)
 
@@ -168,7 +167,9 @@ def test_a_store_of_format_1_opens(tmp_path):
 
 
 @pytest.mark.parametrize("opener", [ctrlab.Store, ctrlab.Vocab, ctrlab.verify])
-@pytest.mark.parametrize(("owner", "step"), [(manifest, "_vocab_fits"), (token_files.pa, "memory_map"), (np, "load")])
+@pytest.mark.parametrize(
+    ("owner", "step"), [(manifest, "_vocab_fits"), (token_files.pa, "memory_map"), (prepared, "mapped")]
+)
 def test_opening_while_a_run_commits(store, log, monkeypatch, opener, owner, step):
     original = getattr(owner, step)
 
