@@ -43,6 +43,7 @@ class FeatureDataset(Loader[Any]):
 
     worker_idx = rank_property("rank")
     worker_num = rank_property("world_size")
+    _has_length = True  # for Lightning
     _history: History | None = None  # of the latest pass
 
     def __init__(
@@ -129,6 +130,15 @@ class FeatureDataset(Loader[Any]):
         self._maps.append(function)
         return self
 
+    @property
+    def epoch(self) -> int:
+        """The epoch of the next pass, unless a subclass keeps an attribute of its own by this name."""
+        return vars(self)["epoch"] if "epoch" in vars(self) else super().epoch
+
+    @epoch.setter
+    def epoch(self, epoch: int) -> None:
+        vars(self)["epoch"] = epoch
+
     def count_steps(self) -> int:
         """The batches in a whole pass of this rank, read without DataLoader workers."""
         return self._steps_of_shares(self.worker_num)[self.worker_idx]
@@ -148,12 +158,14 @@ class FeatureDataset(Loader[Any]):
             self._cursor.rewind()
         else:
             checked = State.from_json(state)
-            self._load({**state, **checked.to_json()})
+            self._load_checked({**state, **checked.to_json()})
 
     def state_dict(self) -> dict[str, Any]:
         """The exact position, whatever `save_interval`. StatefulDataLoader calls this and `load_state_dict`."""
-        caller = self._caller()
-        return self._state(lambda start: start.state or self._beginning(start.epoch, self._share(caller)).to_json())
+        caller = self._find_caller()
+        return self._state_reached(
+            lambda start: start.state or self._beginning(start.epoch, self._share(caller)).to_json()
+        )
 
     load_state_dict = load_io_state
 
@@ -164,7 +176,7 @@ class FeatureDataset(Loader[Any]):
     def __len__(self) -> int:
         """Only for Lightning, which would otherwise read ahead. Counting can take a pass, so `list` must not ask."""
         caller = self._caller_of_len()
-        steps = self._count_steps(caller) if caller.fit and self._has_length else None
+        steps = self._steps_under(caller) if caller.fit and self._has_length else None
         if steps is None:
             raise TypeError(f"{type(self).__name__} has no len(): call count_steps()")
         return steps
@@ -172,7 +184,7 @@ class FeatureDataset(Loader[Any]):
     def __bool__(self) -> bool:
         return True
 
-    def _read(self, start: Start, caller: Caller) -> Pass:
+    def _open_pass(self, start: Start, caller: Caller) -> Pass:
         # Not a generator itself, so that a wrong setting or state shows at once.
         placement = Placement(self.device)
         decoder = self._decoder()
@@ -184,10 +196,12 @@ class FeatureDataset(Loader[Any]):
         rounds = [] if is_idle else self._rounds(list(state.begun), shuffle)
         packer = Packer(decoder, share, self.read_threads_num, shuffle, state.begun, state.position)
         packed = packer.batches(rounds, sizes, keep_short=not self.drop_remainder)
-        self._history = history = History(state, self.save_interval, caller.items_a_step)
-        return Pass(self._batches(packed, placement, history), lambda batches: history.after(batches).to_json())
+        history = History(state, self.save_interval, ahead=2 * caller.items_a_step)
+        if not self._lightning.is_aside(caller):
+            self._history = history
+        return Pass(self._make_batches(packed, placement, history), lambda batches: history.after(batches).to_json())
 
-    def _batches(self, packed: Packed, placement: Placement, history: History) -> Generator[Any, None, None]:
+    def _make_batches(self, packed: Packed, placement: Placement, history: History) -> Generator[Any, None, None]:
         with closing(sent_ahead(packed, self.dtype, placement, self.prefetch, self.batch_size)) as sent_batches:
             for sent, position in sent_batches:
                 batch: Any = receive(sent, placement, self.ragged_format)
@@ -201,8 +215,9 @@ class FeatureDataset(Loader[Any]):
         """The share that this worker reads, and where in it."""
         share = self._share(caller)
         steps_done = 0
-        if start.state:
-            loaded = State.from_json(start.state)
+        loaded = State.from_json(start.state) if start.state else None
+        # Between passes a dataset cannot see Accelerate, so the state of an epoch's start is that of its own rank.
+        if loaded and (loaded.position.steps or caller.divides_among == 1):
             if loaded.continues(self._beginning(start.epoch, share)):
                 return share, loaded
             # Lightning saves only rank 0's state. The ranks keep in step, so it tells the others how far they came.
@@ -234,10 +249,16 @@ class FeatureDataset(Loader[Any]):
         steps = self._steps_of_shares(share.among)[share.number]
         return batch_sizes(samples - position.samples, steps - position.steps, self.batch_size)
 
-    def _count_steps(self, caller: Caller) -> int | None:
-        if self._is_live() or caller.collates > 1:
+    def _steps_under(self, caller: Caller) -> int | None:
+        if self._is_live() or caller.loader.collates > 1:
             return None
         return sum(self._steps_of_workers(caller))
+
+    def _is_spent(self, state: Mapping[str, Any], caller: Caller) -> bool:
+        if self._is_live():
+            return False
+        steps = self._steps_of_shares(self._ranks_under(caller))[self._rank_under(caller)]
+        return State.from_json(state).position.steps >= steps
 
     def _advise(self, caller: Caller) -> None:
         if caller.prepared and caller.prepared.dispatches and self.is_compressed:
@@ -250,7 +271,7 @@ class FeatureDataset(Loader[Any]):
         if caller.fit and not self._is_live():
             steps = [sum(self._steps_of_workers(caller, rank)) for rank in range(self.worker_num)]
             advice.check_equal_steps(steps, "Pass equal_steps=True")
-        if caller.fit and caller.is_stateful and caller.workers and not self._has_length:
+        if caller.fit and caller.loader.is_stateful and caller.loader.workers and not self._has_length:
             advice.warn("Lightning reads ahead of a lake, so resuming would skip a batch", advice.WITHOUT_WORKERS)
 
     def _open(self, path: str) -> Sequence[Table]:
@@ -298,10 +319,10 @@ class FeatureDataset(Loader[Any]):
     def _share(self, caller: Caller) -> Share:
         """Each DataLoader worker of each rank has one."""
         worker, workers = find_worker() if caller.divides_among == 1 else (0, 1)
-        return Share(self._rank(caller) * workers + worker, self._count_ranks(caller) * workers)
+        return Share(self._rank_under(caller) * workers + worker, self._ranks_under(caller) * workers)
 
     def _steps_of_workers(self, caller: Caller, rank: int | None = None) -> list[int]:
-        workers = max(1, caller.workers)
+        workers = max(1, caller.loader.workers)
         first = workers * (self.worker_idx if rank is None else rank)
         return self._steps_of_shares(workers * self.worker_num)[first : first + workers]
 

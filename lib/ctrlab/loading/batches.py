@@ -99,16 +99,16 @@ class Batches(Loader[Batch]):
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
-        return self._count_batches(self._caller_of_len())
+        return self._length_under(self._caller_of_len())
 
     def state_dict(self) -> dict[str, Any]:
         """Plain JSON that says which batches have been delivered. It is the same on every rank."""
-        return self._state(lambda start: self._to_json(self._progress_at(start, self._caller())))
+        return self._state_reached(lambda start: self._to_json(self._progress_at(start, self._find_caller())))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass, and only that one, continue where the state was taken."""
-        caller = self._caller()
-        ranks = self._count_ranks(caller)
+        caller = self._find_caller()
+        ranks = self._ranks_under(caller)
         progress = batches_state.from_json(state, self._settings(), ranks)
         if progress.step > len(self._leg(progress).steps) and not in_worker():  # a worker steps past the end
             raise UsageError("the state is damaged: it has more steps than the epoch")
@@ -123,9 +123,15 @@ class Batches(Loader[Batch]):
                 "Change the ranks from a checkpoint that was saved after an epoch, as ModelCheckpoint() saves them",
             )
         self._leg(progress.on(ranks))  # refuses too few rows for the ranks
-        self._load({**state, **self._to_json(progress)})
+        checked = {**state, **self._to_json(progress)}
+        # torchdata's nodes load an ended epoch only as their pass begins, when the caller has asked for the next.
+        is_past = self._epoch_is_chosen and self._cursor.epoch > progress.epoch
+        if is_past and not in_worker() and self._is_spent(checked, caller):
+            self._cursor.rewind()
+        else:
+            self._load_checked(checked)
 
-    def _read(self, start: Start, caller: Caller) -> Pass:
+    def _open_pass(self, start: Start, caller: Caller) -> Pass:
         worker, workers = find_worker()
         first = self._progress_at(start, caller)
         is_own_state = start.state is not None and start.state.get("worker") is not None
@@ -136,13 +142,17 @@ class Batches(Loader[Batch]):
         def state_after(batches: int) -> State:
             return batches_state.to_json(replace(first, step=first.step + batches * workers), settings)
 
-        return Pass(self._batches(first, self._rank(caller), workers), state_after)
+        return Pass(self._make_batches(first, self._rank_under(caller), workers), state_after)
 
-    def _count_batches(self, caller: Caller) -> int:
-        return len(self._leg(EpochProgress(0, self._count_ranks(caller))).steps)
+    def _length_under(self, caller: Caller) -> int:
+        return len(self._leg(EpochProgress(0, self._ranks_under(caller))).steps)
 
-    def _count_steps(self, caller: Caller) -> int | None:
-        return self._count_batches(caller) if caller.collates == 1 else None
+    def _steps_under(self, caller: Caller) -> int | None:
+        return self._length_under(caller) if caller.loader.collates == 1 else None
+
+    def _is_spent(self, state: State, caller: Caller) -> bool:
+        progress = batches_state.progress_in(state)
+        return progress.step >= len(self._leg(progress).steps)
 
     def _advise(self, caller: Caller) -> None:
         if caller.prepared and caller.divides_among > 1:
@@ -152,7 +162,7 @@ class Batches(Loader[Batch]):
             advise_on_division(caller, caller.prepared, int(rows_left), self.batch_size)
 
     def _progress_at(self, start: Start, caller: Caller) -> EpochProgress:
-        ranks = self._count_ranks(caller)
+        ranks = self._ranks_under(caller)
         if start.state is None:
             return EpochProgress(start.epoch, ranks, start.skipped)
         return batches_state.progress_in(start.state).on(ranks)
@@ -161,7 +171,7 @@ class Batches(Loader[Batch]):
         # Ranks that shared the block order's windows would each have to read all of them.
         return Leg(progress, len(self.source), self.batch_size, self.drop_last, apart=self.shuffle == "block")
 
-    def _batches(self, first: EpochProgress, rank: int, workers: int) -> Generator[Batch, None, None]:
+    def _make_batches(self, first: EpochProgress, rank: int, workers: int) -> Generator[Batch, None, None]:
         placement = Placement(self.device)
         threads = self.threads or max(1, min(MOST_THREADS, thread_count()) // workers)
         leg = self._leg(first)

@@ -9,7 +9,9 @@ A forked DataLoader worker inherits its parent's stack. A spawned one is sent th
 
 import inspect
 import sys
+import threading
 from dataclasses import dataclass, replace
+from types import FrameType
 from typing import Any, NamedTuple, Self
 
 from torch.utils.data import DataLoader, IterableDataset
@@ -25,15 +27,53 @@ _PROGRESS_BAR = "tqdm.asyncio"  # behind tqdm.auto
 
 
 @dataclass(frozen=True)
+class LoaderSettings:
+    """Of the DataLoader around the dataset. The defaults say the same of having none."""
+
+    collates: int = 1  # items that it joins into one batch
+    drops_last: bool = False
+    workers: int = 0
+    is_persistent: bool = False
+    is_stateful: bool = False  # torchdata's StatefulDataLoader
+    hears_epochs: bool = False  # its sampler has a `set_epoch`
+
+
+@dataclass(frozen=True)
+class Restoring:
+    """The state that a StatefulDataLoader is loading."""
+
+    saved: dict[str, Any]
+
+    @property
+    def is_of_ended_pass(self) -> bool:
+        """If so, the loader makes an iterator, drops it unused, and makes another."""
+        return bool(self.saved.get("_iterator_finished"))
+
+    @property
+    def batches_without_state(self) -> int:
+        """Those that it had delivered without workers, if it holds no state of the dataset's own."""
+        if self.saved.get("dataset_state") or self.is_of_ended_pass:
+            return 0
+        return self.saved.get("_num_yielded", 0)
+
+    def forget_running_out(self) -> None:
+        """The loader remembers that its last batch was short, and would ask for nothing more."""
+        if self.saved.get("fetcher_state"):
+            self.saved["fetcher_state"]["fetcher_ended"] = False
+
+
+@dataclass(frozen=True)
 class Fit:
     """Where Lightning's `Trainer.fit` stands, in batches of one rank. A checkpoint restores all of it."""
 
     epoch: int  # by Lightning's count
     before: int  # batches of earlier epochs
     done: int  # batches of this epoch, which is 0 unless it is being resumed
+    was_interrupted: bool  # in the middle of a step
     limit: int | float  # limit_train_batches
-    is_direct: bool  # each of Lightning's batches is one of the dataset's, with no other dataset around or beside it
+    reloads: bool  # it makes new loaders as it goes, which may differ in length
     is_setting_up: bool  # a new loader
+    counts: Any  # its running totals of batches: `ready` for a step, and `processed` by one
 
 
 @dataclass(frozen=True)
@@ -50,20 +90,14 @@ class Prepared:
 
 @dataclass(frozen=True)
 class Caller:
-    collates: int = 1  # items that a DataLoader joins into one batch
-    drops_last: bool = False
-    workers: int = 0
-    is_persistent: bool = False
-    is_stateful: bool = False  # torchdata's StatefulDataLoader
-    hears_epochs: bool = False  # its sampler has a `set_epoch`
-    is_throwaway: bool = False  # the iterator is made in passing, and the pass will come from another
-    restores: bool = False  # a StatefulDataLoader is loading a state
-    restores_ended_pass: bool = False  # and will drop that iterator unused
-    restores_batches: int = 0  # in a state that has nothing of the dataset's own, taken without workers
-    in_lightning: bool = False  # it is fetching, for training or for anything else
-    fit: Fit | None = None
-    prepared: Prepared | None = None
-    data_loader: Any = None  # only in the process that trains
+    loader: LoaderSettings
+    data_loader: Any  # the DataLoader itself, only in the process that trains
+    is_direct: bool  # the caller gets the dataset's own items, with nothing around or beside it to change their count
+    is_throwaway: bool  # the iterator is made in passing, and the pass will come from another
+    restoring: Restoring | None
+    prepared: Prepared | None
+    in_lightning: bool  # it is fetching, for training or for anything else
+    fit: Fit | None  # it is fetching for training
 
     @property
     def divides_among(self) -> int:
@@ -74,17 +108,17 @@ class Caller:
     def items_a_step(self) -> int:
         """Those that go into one step of this process or, under Accelerate, of all the processes."""
         if self.prepared and not self.prepared.splits_batches:
-            return self.collates * self.prepared.processes
-        return self.collates
+            return self.loader.collates * self.prepared.processes
+        return self.loader.collates
 
     def for_worker(self) -> Self:
-        """Without the live objects, which cannot be sent."""
+        """Without the live loaders, which cannot be sent."""
         prepared = self.prepared and replace(self.prepared, loader=None)
         return replace(self, prepared=prepared, data_loader=None)
 
     def for_later_passes(self) -> Self:
         """Without what held only when a persistent worker was started."""
-        return replace(self, is_throwaway=False, restores=False, restores_ended_pass=False, fit=None)
+        return replace(self, is_throwaway=False, restoring=None, fit=None)
 
 
 class _Call(NamedTuple):
@@ -93,12 +127,12 @@ class _Call(NamedTuple):
     owner: Any
 
 
-def find_caller(dataset: object) -> Caller:
-    calls = _library_calls()
+def find_caller(dataset: object, yields_own_items: bool = True) -> Caller:
+    calls = _library_calls(inspect.currentframe())
     prepared = _find_prepared(calls)
     trainer = _find_trainer(calls)
-    in_lightning = trainer is not None and _lightning_is_fetching(calls)
-    fit = _find_fit(calls, trainer, dataset) if in_lightning and trainer.training else None
+    in_lightning = _lightning_is_fetching(calls)
+    fit = _find_fit(calls, trainer) if in_lightning and trainer.training else None
 
     loaders = [call.owner for call in calls if call.module.startswith(_DATA_LOADERS)]
     if prepared:
@@ -106,45 +140,66 @@ def find_caller(dataset: object) -> Caller:
     if fit:
         loaders.append(trainer.train_dataloader)
     loader = next((loader for loader in loaders if isinstance(loader, DataLoader)), None)
+    fed = trainer.train_dataloader if fit else loader
+    while isinstance(fed, DataLoader | Timed):
+        fed = fed.loader if isinstance(fed, Timed) else fed.dataset
+
+    saved = getattr(loader, "next_iter_state", None)
     # tqdm.auto makes an iterator along with its bar, and Accelerate makes one along with a stateful loader.
     constructing = [call.module for call in calls if call.function == "__init__"]
-    is_throwaway = _PROGRESS_BAR in constructing or _ACCELERATE in constructing
-    caller = Caller(is_throwaway=is_throwaway, in_lightning=in_lightning, fit=fit, prepared=prepared)
-    if loader is None:
-        return caller
-    restored = getattr(loader, "next_iter_state", None) or {}
-    return replace(
-        caller,
-        collates=loader.batch_size or 1,
-        drops_last=loader.drop_last,
-        workers=loader.num_workers,
-        is_persistent=loader.persistent_workers,
-        is_stateful=hasattr(loader, "state_dict"),
-        hears_epochs=hasattr(loader.sampler, "set_epoch"),
-        restores=bool(restored),
-        restores_ended_pass=bool(restored.get("_iterator_finished")),
-        restores_batches=0 if restored.get("dataset_state") else restored.get("_num_yielded", 0),
+    return Caller(
+        loader=LoaderSettings() if loader is None else _settings_of(loader),
         data_loader=loader,
+        is_direct=fed is dataset and yields_own_items,
+        is_throwaway=_PROGRESS_BAR in constructing or _ACCELERATE in constructing,
+        restoring=Restoring(saved) if saved else None,
+        prepared=prepared,
+        in_lightning=in_lightning,
+        fit=fit,
     )
 
 
-def batches_trained() -> int:
-    """By the Lightning trainer that is running this code, in any of its hooks, or else 0."""
-    trainer = _find_trainer(_library_calls())
-    return trainer.fit_loop.epoch_loop.batch_progress.total.processed if trainer else 0
+def batches_trained() -> int | None:
+    """By the Lightning trainer that is running this code, in any of its hooks, if one is."""
+    trainer = _find_trainer(_library_calls(inspect.currentframe()))
+    return trainer.fit_loop.epoch_loop.batch_progress.total.processed if trainer else None
 
 
-def _library_calls() -> list[_Call]:
+def is_saving_checkpoint() -> bool:
+    """Whether Lightning is."""
+    return any(call.function == "dump_checkpoint" for call in _library_calls(inspect.currentframe()))
+
+
+def is_hidden_by_thread() -> bool:
+    """Whether this is another thread than the one on which a trainer is waiting for a batch."""
+    main = threading.main_thread()
+    if threading.current_thread() is main:
+        return False
+    calls = _library_calls(sys._current_frames().get(main.ident or 0))
+    return _lightning_is_fetching(calls) or any(call.module == _ACCELERATE for call in calls)
+
+
+def _library_calls(frame: FrameType | None) -> list[_Call]:
     """Innermost first."""
     libraries = (*_DATA_LOADERS, *_LIGHTNING, _ACCELERATE, _PROGRESS_BAR)
     calls = []
-    frame = inspect.currentframe()
     while frame is not None:
         module = str(frame.f_globals.get("__name__"))
         if module.startswith(libraries):
             calls.append(_Call(module, frame.f_code.co_name, frame.f_locals.get("self")))
         frame = frame.f_back
     return calls
+
+
+def _settings_of(loader: DataLoader[Any]) -> LoaderSettings:
+    return LoaderSettings(
+        collates=loader.batch_size or 1,
+        drops_last=loader.drop_last,
+        workers=loader.num_workers,
+        is_persistent=loader.persistent_workers,
+        is_stateful=hasattr(loader, "state_dict"),
+        hears_epochs=hasattr(loader.sampler, "set_epoch"),
+    )
 
 
 def _find_prepared(calls: list[_Call]) -> Prepared | None:
@@ -170,11 +225,13 @@ def _find_trainer(calls: list[_Call]) -> Any:
 
 
 def _lightning_is_fetching(calls: list[_Call]) -> bool:
+    if _find_trainer(calls) is None:
+        return False
     innermost = next(call for call in calls if call.module.startswith(_LIGHTNING))
     return innermost.module.endswith(_LIGHTNING_FETCHES)
 
 
-def _find_fit(calls: list[_Call], trainer: Any, dataset: object) -> Fit:
+def _find_fit(calls: list[_Call], trainer: Any) -> Fit:
     loop = trainer.fit_loop
     batches = loop.epoch_loop.batch_progress
     epochs = loop.epoch_progress.current
@@ -182,16 +239,20 @@ def _find_fit(calls: list[_Call], trainer: Any, dataset: object) -> Fit:
     # It does move on from a checkpoint that was saved within an epoch's last step, but not from one saved after it.
     is_within_step = batches.total.completed < batches.total.processed
     is_within_step = is_within_step or getattr(loop.epoch_loop, "restarted_on_train_batch_end", False)
+    was_interrupted = batches.current.ready > batches.current.processed
     is_resuming = loop.restarting and not (batches.is_last_batch and is_within_step)
     done = batches.current.processed if is_resuming else 0
     was_begun = bool(done) or (epochs.started > epochs.processed and not batches.is_last_batch)
-    epoch = epochs.started - 1 if was_begun else epochs.started
-
-    fed = trainer.train_dataloader
-    while isinstance(fed, DataLoader | Timed):
-        fed = fed.loader if isinstance(fed, Timed) else fed.dataset
-    is_setting_up = any(call.function == "setup_data" for call in calls)
-    fit = Fit(epoch, batches.total.processed - done, done, trainer.limit_train_batches, fed is dataset, is_setting_up)
+    fit = Fit(
+        epoch=epochs.started - 1 if was_begun else epochs.started,
+        before=batches.total.processed - done,
+        done=done,
+        was_interrupted=was_interrupted,
+        limit=trainer.limit_train_batches,
+        reloads=bool(trainer.reload_dataloaders_every_n_epochs),
+        is_setting_up=any(call.function == "setup_data" for call in calls),
+        counts=batches.total,
+    )
     if trainer.overfit_batches:  # the same batches every epoch, on purpose
         return replace(fit, epoch=0, before=0)
     return fit

@@ -71,7 +71,7 @@ class Ranks:
 
 
 def find_rank(rank: int | None = None, world_size: int | None = None) -> tuple[int, int]:
-    """The rank and the number of ranks, as they are now."""
+    """The rank and the number of ranks, as they are now. For programs that divide rows of their own."""
     ranks = Ranks(rank, world_size)
     return ranks.rank, ranks.world_size
 

@@ -2,7 +2,7 @@
 
 Accelerate divides the batches among its processes itself, and reads one step ahead of the training loop. It calls
 `set_epoch` with its own count of passes, which starts from 0 in a resumed job too. So that number is ignored, and each
-pass that it finishes begins the next epoch.
+pass after the first begins the next epoch.
 """
 
 from typing import Any
@@ -16,6 +16,7 @@ from ctrlab.loading.callers import Caller, Prepared, find_caller
 from ctrlab.loading.resuming import Cursor, State
 from ctrlab.loading.sharding import in_worker
 
+SET_EPOCH = "Call `dataset.set_epoch(epoch)` before each pass"
 _UNREAD = "unread"  # a key in the state of a process that is fed from another, and so knows no position
 
 
@@ -23,7 +24,8 @@ class UnderAccelerate:
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
         self._latest: Prepared | None = None  # of the latest pass, unless the user has chosen a position since
-        self._passes = 0  # that loader's count when the pass began
+        self._passes = 0  # that loader's count of finished passes when it began
+        self.hears_set_epoch = False  # it does not through a wrapper that has none
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_latest": None}
@@ -35,23 +37,23 @@ class UnderAccelerate:
     def forget(self) -> None:
         self._latest = None
 
-    def begin_pass(self, prepared: Prepared, knows_epoch: bool) -> bool:
-        """Returns whether the pass is a new one, as one pass can be announced twice."""
-        if self._latest and self._latest.loader is prepared.loader and not self.has_ended_epoch:
-            return False
-        skips = prepared.loader.skip_batches
-        if skips and self._cursor.start().state:
+    def begin_pass(self, prepared: Prepared, knows_epoch: bool, is_spent: bool) -> None:
+        """`is_spent` says that nothing is left after the loaded state."""
+        epoch = self._cursor.epoch
+        if prepared.loader.skip_batches and self._cursor.start().state:
             advice.warn("The loaded state has skipped those batches already", "Leave out skip_first_batches")
-        elif skips and not knows_epoch and self._latest is None:
+        elif prepared.loader.skip_batches and not knows_epoch and self._latest is None:
+            advice.warn("Accelerate resumes by skipping batches, but does not say of which epoch", SET_EPOCH)
+        if is_spent and prepared.dispatches:
             advice.warn(
-                "Accelerate resumes by skipping batches, but does not say of which epoch",
-                "Call `dataset.set_epoch(epoch)` before each pass",
+                f"Nothing is left of epoch {epoch}, and Accelerate cannot take an empty pass, so this is the next",
+                f"Resume such a state with `dataset.set_epoch({epoch + 1})`",
             )
-        if self.has_ended_epoch:
-            self._cursor.set_epoch(self._cursor.epoch + 1)
+            self._cursor.set_epoch(epoch + 1)
+        elif self._latest is not None:
+            self._cursor.set_epoch(epoch + 1)
         self._latest = prepared
         self._passes = prepared.loader.iteration
-        return True
 
     def marked(self, state: State) -> State:
         if self._latest and not self._latest.is_reader:
@@ -67,7 +69,7 @@ def check_state(state: State, caller: Caller) -> None:
         )
 
 
-def items_used(taken: int, caller: Caller, prepared: Prepared) -> int:
+def items_used(caller: Caller, prepared: Prepared, taken: int) -> int:
     """Of those that Accelerate has taken, the items that the training loop has had."""
     if prepared.loader.end_of_dataloader:
         return taken
@@ -87,16 +89,16 @@ def require_tensors(item: object) -> None:
 def advise_on_division(caller: Caller, prepared: Prepared, rows: int | None, item_rows: int) -> None:
     """`rows` are those of the coming pass, if they can be counted, and `item_rows` those in each of its items."""
     processes = prepared.processes
-    batch_size = item_rows * caller.collates
+    batch_size = item_rows * caller.loader.collates
     problem = None
     multiple = processes if prepared.dispatches else caller.items_a_step  # to which it pads the last step
     if not prepared.dispatches and item_rows > 1:
         problem = "With dispatch_batches=False, Accelerate needs single rows, and this dataset gives batches"
-    elif prepared.dispatches and caller.is_stateful:
+    elif prepared.dispatches and caller.loader.is_stateful:
         problem = "Accelerate saves every process's loader to one file, though only the first has read anything"
     elif prepared.splits_batches and batch_size % processes:
         problem = f"Accelerate loses rows when it splits batches of {batch_size} among {processes} processes"
-    elif not caller.drops_last and (rows is None or rows % multiple):
+    elif not caller.loader.drops_last and (rows is None or rows % multiple):
         repeated = f"up to {multiple - 1}" if rows is None else -rows % multiple
         problem = f"Accelerate will repeat {repeated} of the rows, to even out its last step"
     if problem:

@@ -8,9 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ctrlab.loading import advice
-from ctrlab.loading.callers import Caller, Fit, batches_trained
+from ctrlab.loading.callers import Caller, Fit, batches_trained, is_saving_checkpoint
 from ctrlab.loading.resuming import Cursor, Start
-from ctrlab.loading.sharding import in_worker
+from ctrlab.loading.sharding import find_worker, in_worker
+
+_ITSELF = "Give Lightning the dataset itself, `trainer.fit(model, dataset)`, or a StatefulDataLoader around it"
 
 
 class UnderLightning:
@@ -18,51 +20,69 @@ class UnderLightning:
 
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
-        self._chosen_epoch = cursor.epoch
-        self._chosen_at = 0  # the trainer's count of batches then
-        self._has_loaded = False  # the loaded state is from its checkpoint, not from the user
-        self._workers_started_at: int | None = None  # its count then, until their first epoch has begun
+        self._first_epoch = cursor.epoch  # as the user left it before `fit`
+        self._choice: tuple[int, int] | None = None  # the trainer's count of batches, and what a hook set then
+        self._unsaved_plan: tuple[int, int] | None = None  # the same for the epoch that a resumed job would take
+        self._holds_checkpoint = False  # the loaded state is Lightning's, not the user's
+        self._is_training = False
+        self._workers_started_at: int | None = None  # the trainer's count then, until their first epoch has begun
 
-    def note_chosen(self, epoch: int) -> None:
-        """The user's own `set_epoch` holds for the pass that follows it."""
-        self._chosen_epoch = epoch
-        self._chosen_at = batches_trained()
+    def choose(self, epoch: int) -> None:
+        """The user's `set_epoch`: before `fit` it numbers the first epoch, and in a hook the next one."""
+        trained = batches_trained()
+        if not (self._holds_checkpoint and trained is not None):
+            self._cursor.set_epoch(epoch)
+        if trained is None:
+            self._first_epoch = epoch
+            self._choice = None
+        else:
+            self._choice = (trained, epoch)
+            self._check_choice()
 
     def note_loaded(self, caller: Caller) -> None:
-        self._has_loaded = caller.fit is not None
-        if caller.fit and not caller.fit.done and caller.restores and not in_worker():
-            # torchdata would remember that the last epoch ran out, and ask for nothing of the next.
-            fetcher_state = caller.data_loader.next_iter_state.get("fetcher_state") or {}
-            fetcher_state["fetcher_ended"] = False
+        self._holds_checkpoint = caller.fit is not None
+        if not in_worker() and batches_trained() is None:
+            self._first_epoch = self._cursor.epoch
+        if caller.fit and caller.restoring:
+            caller.restoring.forget_running_out()
 
-    def start(self, caller: Caller, fit: Fit, steps: int | None) -> Start:
-        if self._has_loaded and not fit.done:  # it stopped at the end of an epoch, and goes on with the next
+    def is_aside(self, caller: Caller) -> bool:
+        """Whether a pass is a hook's or a validation's, over the very dataset that Lightning trains on."""
+        is_followed = self._is_training or self._holds_checkpoint
+        return is_followed and not caller.fit and not in_worker() and batches_trained() is not None
+
+    def start(self, caller: Caller, fit: Fit, steps: int | None, is_spent: bool) -> Start:
+        """`is_spent` says that nothing is left after the loaded state."""
+        if not fit.done and (self._holds_checkpoint or is_spent):  # Lightning goes on with the next epoch
             self._cursor.rewind()
-        self._has_loaded = False
-        start = self._cursor.start()
+            start = Start(self._cursor.epoch)
+        else:
+            start = self._cursor.start()
+        self._holds_checkpoint = False
+        self._is_training = True
         if start.state:
             return start
         if steps and fit.done > steps:  # it can miss the end of an epoch whose length it does not know
             fit = replace(fit, before=fit.before + steps, done=fit.done - steps)
-        epoch = self._epoch(fit, steps)
+        epoch = self._epoch(caller, fit, steps)
         if not in_worker():
             self._cursor.set_epoch(epoch)
-        if fit.is_direct and steps is not None and not caller.restores:  # or else torchdata is replaying batches
+        if caller.is_direct and steps is not None and not caller.restoring:  # or else torchdata is replaying batches
             return Start(epoch, skipped=fit.done)
         return Start(epoch)
 
     def listen(self, caller: Caller, fit: Fit, before_epoch: Callable[[], None]) -> bool:
         """Have Lightning call back before each epoch of a DataLoader with workers. Returns whether that is news."""
-        if not caller.workers or not fit.is_setting_up or self._workers_started_at == fit.before + fit.done:
+        if not caller.loader.workers or not fit.is_setting_up or self._workers_started_at == fit.before + fit.done:
             return False
         caller.data_loader.sampler.set_epoch = _SamplerHook(before_epoch)
         self._workers_started_at = fit.before + fit.done
         return True
 
-    def before_epoch(self, fit: Fit, steps: int | None) -> None:
+    def before_epoch(self, caller: Caller, fit: Fit, steps: int | None) -> None:
         if self._workers_started_at is None:
             # Persistent workers have only a copy of the trainer, as it was when they started.
-            self._cursor.set_epoch(self._epoch(fit, steps))
+            self._cursor.set_epoch(self._epoch(caller, fit, steps))
         elif self._workers_started_at != fit.before + fit.done:
             advice.warn(
                 "Lightning started the workers before it restored the checkpoint, as it does for "
@@ -72,27 +92,60 @@ class UnderLightning:
         self._workers_started_at = None
 
     def advise(self, caller: Caller, fit: Fit, steps: int | None) -> None:
-        has_state = caller.is_stateful or self._cursor.start().state
-        if fit.done and not has_state and (steps is None or not fit.is_direct):
-            advice.warn(
-                "The dataset cannot tell where Lightning stopped, so this epoch begins afresh",
-                "Give Lightning the dataset itself: `trainer.fit(model, dataset)`",
-            )
-        if caller.is_persistent and not caller.hears_epochs and in_worker():
+        if fit.done and not caller.loader.is_stateful and not self._cursor.start().state:
+            if steps is None or not caller.is_direct:
+                advice.warn("The dataset cannot tell where Lightning stopped, so this epoch begins afresh", _ITSELF)
+            elif self._first_epoch:
+                advice.warn("This epoch resumes rightly only if the first job called the same set_epoch", _ITSELF)
+        if fit.was_interrupted and caller.loader.is_stateful and caller.loader.workers:
+            advice.warn("The workers' state counts the interrupted batch, so it is lost", advice.WITHOUT_WORKERS)
+        if caller.loader.is_persistent and not caller.loader.hears_epochs and in_worker():
             advice.warn(
                 "Lightning's epoch does not reach persistent workers through a wrapper, so one order would repeat",
                 "Use persistent_workers=False",
             )
 
-    def _epoch(self, fit: Fit, steps: int | None) -> int:
-        if self._chosen_at == fit.before:
-            return self._chosen_epoch
-        if not steps or not fit.is_direct:
-            return fit.epoch
-        # Lightning's own number also rises at each stop at max_steps, though the next job goes on in the same epoch.
-        limited = min(steps, fit.limit) if isinstance(fit.limit, int) else int(steps * fit.limit)
-        epochs, odd_batches = divmod(fit.before, max(1, limited))
-        return fit.epoch if odd_batches else epochs
+    def _epoch(self, caller: Caller, fit: Fit, steps: int | None) -> int:
+        planned = self._first_epoch + _count_epochs(caller, fit, steps)
+        is_bare = caller.data_loader is None and not caller.loader.workers
+        saves_state = is_bare or caller.loader.is_stateful
+        self._unsaved_plan = None if saves_state else (fit.before, planned)
+        if self._choice and self._choice[0] == fit.before:
+            self._check_choice()
+            return self._choice[1]
+        return planned
+
+    def _check_choice(self) -> None:
+        if self._choice is None or self._unsaved_plan is None or find_worker()[0] > 0:
+            return
+        if self._choice[0] == self._unsaved_plan[0] and self._choice != self._unsaved_plan:
+            advice.warn(
+                "A plain DataLoader saves nothing of the order that a hook's set_epoch chose, so a checkpoint from "
+                "within this epoch would resume with the wrong rows",
+                "Leave out set_epoch, as the dataset follows Lightning's epochs itself",
+            )
+
+
+def _count_epochs(caller: Caller, fit: Fit, steps: int | None) -> int:
+    """Lightning's own number also rises at each stop at max_steps, though the next job goes on in the same epoch."""
+    if not steps or not caller.is_direct or fit.reloads:
+        return fit.epoch
+    limited = min(steps, fit.limit) if isinstance(fit.limit, int) else int(steps * fit.limit)
+    epochs, odd_batches = divmod(fit.before, max(1, limited))
+    return fit.epoch if odd_batches else epochs
+
+
+def item_counter(caller: Caller, fit: Fit) -> Callable[[int], int]:
+    """For a pass that begins now: of the items that Lightning has taken, those that the training loop has had."""
+    ready = fit.counts.ready
+    processed = fit.counts.processed
+
+    def used(taken: int) -> int:
+        # A job that resumes from a checkpoint does an unfinished step again.
+        steps = fit.counts.processed - processed if is_saving_checkpoint() else fit.counts.ready - ready
+        return min(taken, max(steps, 0) * caller.loader.collates)
+
+    return used
 
 
 @dataclass

@@ -87,6 +87,12 @@ class IterableCriteoDataset(Loader[Row]):
         self._table, self._ids = _lookup(word2id, dtype)
         self._index_files()
 
+    def __init_subclass__(cls) -> None:
+        """Its `__iter__` may hold rows back, which a state would miss. Without one, torchdata resumes by replaying."""
+        super().__init_subclass__()
+        if "__iter__" in vars(cls) and cls.state_dict is IterableCriteoDataset.state_dict:
+            cls.state_dict = None  # type: ignore[method-assign, assignment]
+
     def _index_files(self) -> None:
         self._files = []
         sizes = []
@@ -110,18 +116,18 @@ class IterableCriteoDataset(Loader[Row]):
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
-        self._set_epoch(whole_number("epoch", epoch))
+        self._choose_epoch(whole_number("epoch", epoch))
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
     def __len__(self) -> int:
         caller = self._caller_of_len()
-        return len(self._rank_rows(caller, self._rank(caller)))
+        return len(self._rank_rows(caller, self._rank_under(caller)))
 
     def state_dict(self) -> dict[str, Any]:
         """Plain JSON that says how many rows of the epoch this rank has delivered."""
-        return self._state(lambda start: start.state or self._beginning(start.epoch, self._caller()))
+        return self._state_reached(lambda start: start.state or self._beginning(start.epoch, self._find_caller()))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass, and only that one, continue where the state was taken."""
@@ -129,7 +135,7 @@ class IterableCriteoDataset(Loader[Row]):
         if not is_ours or state.get("format") != STATE_FORMAT:
             raise UsageError("this is not a state of IterableCriteoDataset: pass what its state_dict() returned")
         epoch = whole_number("the state's epoch", state["epoch"])
-        self._load({**state, "epoch": epoch, "rows": whole_number("the state's rows", state["rows"], 0)})
+        self._load_checked({**state, "epoch": epoch, "rows": whole_number("the state's rows", state["rows"], 0)})
 
     def process_line(self, line: str) -> Any:
         """One line's `(x, y)`. Override it to make items your own way, at the price of the compiled parser."""
@@ -151,24 +157,25 @@ class IterableCriteoDataset(Loader[Row]):
     def _overrides_process_line(self) -> bool:
         return getattr(self.process_line, "__func__", None) is not IterableCriteoDataset.process_line
 
-    def _read(self, start: Start, caller: Caller) -> Pass:
+    def _open_pass(self, start: Start, caller: Caller) -> Pass:
         worker, workers = find_worker()
         shares = self._worker_rows(caller, workers)
         beginning = self._beginning(start.epoch, caller)
-        if start.state:
+        # Between passes a dataset cannot see Accelerate, so the state of an epoch's start is that of its own rank.
+        if start.state and (start.state["rows"] or caller.divides_among == 1):
             if start.state["fingerprint"] != beginning["fingerprint"]:
                 raise UsageError(
                     "the loaded state is of other data or settings: resume with the same files, ranks, workers, "
                     "shuffle, buffer_size and seed, or start afresh with another epoch"
                 )
             share, rows_done = worker, start.state["rows"]
-        elif caller.restores_batches and not caller.restores_ended_pass:  # release 0.1.0 kept no state of its own
-            share, rows_done = worker, caller.restores_batches * caller.collates
+        elif caller.restoring and caller.is_direct and not caller.loader.workers:  # release 0.1.0 had no state
+            share, rows_done = worker, caller.restoring.batches_without_state * caller.loader.collates
         else:
             lengths = [_count_batches(len(rows), caller) for rows in shares]
             share, batches_done = resume_in_turn(lengths, start.skipped, worker)
-            rows_done = batches_done * caller.collates
-        rows = self._rows(shares[share], start.epoch, rows_done)
+            rows_done = batches_done * caller.loader.collates
+        rows = self._shuffled_rows(shares[share], start.epoch, rows_done)
         return Pass(rows, lambda count: beginning | {"rows": rows_done + count})
 
     def _beginning(self, epoch: int, caller: Caller) -> State:
@@ -176,11 +183,14 @@ class IterableCriteoDataset(Loader[Row]):
         order = (bool(self.shuffle), self.buffer_size, self.seed, bool(self.equal_ranks))
         worker, workers = find_worker()
         dealing = (worker, workers, _dealt_rows(caller)) if workers > 1 else None
-        settings = digest(files, order, self._count_ranks(caller), dealing)
+        settings = digest(files, order, self._ranks_under(caller), dealing)
         return {"format": STATE_FORMAT, "fingerprint": settings, "epoch": epoch, "rows": 0}
 
-    def _count_steps(self, caller: Caller) -> int:
-        return _count_batches(len(self._rank_rows(caller, self._rank(caller))), caller)
+    def _steps_under(self, caller: Caller) -> int:
+        return _count_batches(len(self._rank_rows(caller, self._rank_under(caller))), caller)
+
+    def _is_spent(self, state: State, caller: Caller) -> bool:
+        return state["rows"] >= len(self._rank_rows(caller, self._rank_under(caller)))
 
     def _advise(self, caller: Caller) -> None:
         if caller.prepared and caller.divides_among > 1:
@@ -195,10 +205,10 @@ class IterableCriteoDataset(Loader[Row]):
         total = int(self._sizes.sum())
         if self.equal_ranks:
             total -= total % self.world_size
-        return _share(range(total), rank, self._count_ranks(caller))
+        return _share(range(total), rank, self._ranks_under(caller))
 
     def _worker_rows(self, caller: Caller, workers: int) -> list[range]:
-        rows = self._rank_rows(caller, self._rank(caller))
+        rows = self._rank_rows(caller, self._rank_under(caller))
         size = _dealt_rows(caller)
         if size is None:
             return [_share(rows, worker, workers) for worker in range(workers)]
@@ -207,7 +217,7 @@ class IterableCriteoDataset(Loader[Row]):
         counts[full % workers] += left
         return [rows[stop - count : stop] for count, stop in zip(counts, accumulate(counts), strict=True)]
 
-    def _rows(self, mine: range, epoch: int, skipped: int) -> Generator[Row, None, None]:
+    def _shuffled_rows(self, mine: range, epoch: int, skipped: int) -> Generator[Row, None, None]:
         files = orders.order("global" if self.shuffle else None, len(self._files), self.seed, epoch)[:]
         first_rows = np.cumsum(self._sizes[files]) - self._sizes[files]
         own_seed = self.seed << 64 | mine.start
@@ -275,11 +285,11 @@ def _dealt_rows(caller: Caller) -> int | None:
     """A trainer expects one short batch, and that last. So under one, workers are dealt this many rows at a time."""
     if caller.divides_among > 1 and caller.prepared and not caller.prepared.dispatches:
         return caller.items_a_step
-    return caller.collates if caller.in_lightning or caller.divides_among > 1 else None
+    return caller.loader.collates if caller.in_lightning or caller.divides_among > 1 else None
 
 
 def _count_batches(rows: int, caller: Caller) -> int:
-    return rows // caller.collates if caller.drops_last else math.ceil(rows / caller.collates)
+    return rows // caller.loader.collates if caller.loader.drops_last else math.ceil(rows / caller.loader.collates)
 
 
 def _lookup(word2id: Mapping[str, int], dtype: torch.dtype) -> tuple[TokenTable, Any]:
