@@ -5,7 +5,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 from logs_by_hand import criteo_rows, write_log
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import ctrlab
@@ -76,3 +76,13 @@ def joined(passes):
 
 def rows_of(*lists_of_batches):
     return sorted(row for batches in lists_of_batches for batch in batches for row in batch)
+
+
+class Wrapper(IterableDataset):
+    """A user's own dataset around ours, which passes nothing through but the items."""
+
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __iter__(self):
+        yield from self.dataset

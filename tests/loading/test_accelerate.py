@@ -5,7 +5,7 @@ import pytest
 pytest.importorskip("lightning")
 pytest.importorskip("accelerate")
 from loading import jobs
-from loading.datasets import KINDS, ROWS, dataset_of, joined, loader_of, rows_in, rows_of, write_data
+from loading.datasets import KINDS, ROWS, Wrapper, dataset_of, joined, loader_of, rows_in, rows_of, write_data
 from loading.jobs import passes_of, prepare
 
 import ctrlab
@@ -93,3 +93,20 @@ def test_the_prepared_loaders_own_set_epoch_is_obeyed(data):
     _, loader = prepare(loader_of(dataset_of(data, "batches")))
     loader.set_epoch(1)
     assert passes_of(loader, 2) == whole[1:]
+
+
+def test_a_pass_that_is_left_early_is_followed_by_a_new_order(data):
+    whole = jobs.accelerate_epochs(data, "batches", "loader")["whole"]
+    _, loader = prepare(loader_of(dataset_of(data, "batches")))
+    assert [rows_in(next(iter(loader))) for _ in range(3)] == [batches[0] for batches in whole]
+
+
+def test_through_a_wrapper_only_workers_need_set_epoch(data):
+    whole = jobs.accelerate_epochs(data, "batches", "loader")["whole"]
+    assert passes_of(prepare(loader_of(Wrapper(dataset_of(data, "batches"))))[1], 3) == whole
+    dataset = dataset_of(data, "batches")
+    _, loader = prepare(loader_of(Wrapper(dataset), "workers"))
+    with pytest.raises(ctrlab.DataWarning, match=r"`dataset.set_epoch\(epoch\)`"):  # raised, as it is a worker's
+        list(loader)
+    dataset.set_epoch(1)
+    assert passes_of(loader, 1) == whole[1:2]

@@ -372,7 +372,8 @@ def test_a_workers_memory_stays_level(source, order, monkeypatch):
             self.rows, self.take = 1_000_000, lambda rows: source.take(rows % ROWS)
 
     monkeypatch.setattr(batches, "JOB_ROWS", 8192)
-    sizes = DataLoader(Batches(Long(), 8192, order), None, num_workers=1, multiprocessing_context="fork")
+    # One thread, as a second may make its buffers only late on a busy machine.
+    sizes = DataLoader(Batches(Long(), 8192, order, threads=1), None, num_workers=1, multiprocessing_context="fork")
     sizes.collate_fn = lambda batch: private_bytes(psutil.Process())
     levels = list(sizes)
     assert max(levels) - max(levels[:30]) < 16 * 2**20  # the rows that pass meanwhile are 120 MiB

@@ -1,14 +1,18 @@
 """One process under the real Lightning. test_two_processes.py has two."""
 
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
 import pyarrow as pa
 import pytest
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader
 
 pytest.importorskip("lightning")
 pytest.importorskip("accelerate")
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 from loading import jobs
-from loading.datasets import ARRANGEMENTS, KINDS, ROWS, dataset_of, joined, loader_of, rows_of, write_data
+from loading.datasets import ARRANGEMENTS, KINDS, ROWS, Wrapper, dataset_of, joined, loader_of, rows_of, write_data
 from loading.jobs import fit
 
 import ctrlab
@@ -84,6 +88,7 @@ def test_limited_epochs_are_the_heads_of_new_orders(data):
     assert fit(dataset_of(data, "batches"), overfit_batches=5) == expected[:1] * 3
 
 
+@pytest.mark.filterwarnings("ignore:A plain DataLoader saves nothing")
 @pytest.mark.parametrize("how", ["bare", "persistent"])
 def test_the_users_own_set_epoch_wins(data, how):
     dataset = dataset_of(data, "batches")
@@ -151,14 +156,6 @@ def test_a_checkpoint_from_another_number_of_ranks_is_warned_of(data, tmp_path):
     assert fit(dataset_of(data, "batches"), tmp_path / "epoch=0.ckpt") == by_hand(dataset_of(data, "batches"), [1, 2])
 
 
-class Wrapper(IterableDataset):
-    def __init__(self, dataset):
-        self.dataset = dataset
-
-    def __iter__(self):
-        yield from self.dataset
-
-
 @pytest.mark.parametrize("workers", [0, 2])
 def test_the_epoch_reaches_through_a_users_wrapper(data, workers):
     loader = DataLoader(Wrapper(dataset_of(data, "batches")), batch_size=None, num_workers=workers)
@@ -184,3 +181,89 @@ def test_a_compressed_table_resumes_by_the_count_of_batches(tmp_path):
 
     whole = run(callbacks=jobs.saving_each_step(tmp_path))
     assert run(resume=tmp_path / "13.ckpt") == whole[13:] and whole[0] == list(range(8))
+
+
+@pytest.fixture
+def keep_sigint():
+    """Lightning ignores it for good after an interrupt."""
+    before = signal.getsignal(signal.SIGINT)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def interrupted_at(step, loader, folder):
+    class Interrupted(jobs.Recorder):
+        def training_step(self, batch, index):
+            if self.global_step == step:
+                raise KeyboardInterrupt
+            return super().training_step(batch, index)
+
+    with pytest.raises(SystemExit):
+        fit(loader, model=Interrupted(), callbacks=[OnExceptionCheckpoint(folder, "stopped")])
+    return folder / "stopped.ckpt"
+
+
+@pytest.mark.parametrize("step", [12, 19])
+@pytest.mark.parametrize(("kind", "how"), [("batches", "bare"), ("lake", "bare"), ("recipe", "stateful")])
+def test_an_interrupted_step_is_done_again(data, tmp_path, keep_sigint, kind, how, step):
+    checkpoint = interrupted_at(step, loader_of(dataset_of(data, kind), how), tmp_path)
+    rest = joined(by_hand(dataset_of(data, kind), range(3)))[step:]
+    assert joined(fit(loader_of(dataset_of(data, kind), how), checkpoint)) == rest
+
+
+def test_an_interrupted_step_behind_stateful_workers_is_warned_of(data, tmp_path, keep_sigint):
+    checkpoint = interrupted_at(12, loader_of(dataset_of(data, "batches"), "stateful workers"), tmp_path)
+    with pytest.warns(ctrlab.DataWarning, match="interrupted batch.* num_workers=0"):
+        fit(loader_of(dataset_of(data, "batches"), "stateful workers"), checkpoint)
+
+
+def test_a_hooks_own_order_needs_a_loader_that_saves_it(data, tmp_path):
+    def run(how, offset, **options):
+        dataset = dataset_of(data, "batches")
+
+        class Choosing(jobs.Recorder):
+            def on_train_epoch_start(self):
+                dataset.set_epoch(self.current_epoch + offset)
+
+        return joined(fit(loader_of(dataset, how), model=Choosing(), **options))
+
+    with pytest.warns(ctrlab.DataWarning, match="Leave out set_epoch"):
+        run("loader", 100)
+    assert run("loader", 0) == run("bare", 0)
+    head = run("bare", 100, max_steps=13, save=tmp_path / "stopped")
+    assert head + run("bare", 100, max_steps=20, resume=tmp_path / "stopped") == run("bare", 100)[:20]
+
+
+@pytest.mark.parametrize("kind", ["batches", "parquet"])
+def test_a_look_at_the_data_in_a_hook_changes_nothing(data, tmp_path, kind):
+    class Looking(jobs.Recorder):
+        def on_train_start(self):
+            next(iter(self.trainer.train_dataloader))
+
+        def on_train_batch_end(self, *_):
+            self.on_train_start()
+
+    head = fit(dataset_of(data, kind), model=Looking(), max_steps=4, save=tmp_path / "stopped")
+    rest = fit(dataset_of(data, kind), tmp_path / "stopped", Looking(), max_steps=30)
+    assert joined(head + rest) == joined(by_hand(dataset_of(data, kind), range(3)))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("steps", [3, 10])
+def test_epochs_go_on_from_a_state_that_the_user_loaded(data, kind, steps):
+    first, second = dataset_of(data, kind), dataset_of(data, kind)
+    first.set_epoch(2)
+    list(islice(loader_of(first), steps))
+    second.load_state_dict(first.state_dict())
+    expected = joined(by_hand(dataset_of(data, kind), range(2, 6)))
+    assert joined(fit(loader_of(second))) == expected[steps : 30 + steps // 10 * 10]
+
+
+def test_a_wrapper_that_reads_on_a_thread_is_warned_of(data):
+    class Threaded(Wrapper):
+        def __iter__(self):
+            with ThreadPoolExecutor(1) as pool:
+                yield from pool.submit(list, self.dataset).result()
+
+    with pytest.warns(ctrlab.DataWarning, match="without that wrapper"):
+        fit(Threaded(dataset_of(data, "batches")))

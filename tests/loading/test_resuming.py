@@ -2,15 +2,20 @@
 
 import copy
 import json
+import tempfile
 from itertools import islice, zip_longest
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from loading.datasets import KINDS, ROWS, dataset_of, loader_of, rows_in, rows_of, write_data
+from loading.datasets import BATCH, KINDS, ROWS, Wrapper, dataset_of, loader_of, rows_in, rows_of, write_data
+from torch.utils.data import DataLoader
+from torchdata import nodes
+from torchdata.stateful_dataloader import StatefulDataLoader
 from tqdm.asyncio import tqdm  # the one behind tqdm.auto, which calls iter() twice
 
 import ctrlab
+from ctrlab import features, recipes
 from ctrlab.loading import resuming
 from ctrlab.loading.resuming import Cursor, Phase
 from ctrlab.loading.sharding import resume_in_turn
@@ -155,3 +160,65 @@ def test_workers_take_over_the_shares_in_the_order_of_the_first_job(lengths, dat
     done = data.draw(st.integers(0, sum(lengths)))
     resumed = [resume_in_turn(lengths, done, worker) for worker in range(len(lengths))]
     assert in_turn([shares[share][steps:] for share, steps in resumed]) == in_turn(shares)[done:]
+
+
+class Buffering(recipes.IterableCriteoDataset):
+    def __iter__(self):
+        rows = super().__iter__()
+        while buffered := list(islice(rows, 20)):
+            yield from reversed(buffered)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda data: Wrapper(dataset_of(data, "recipe")), lambda data: Buffering([data / "train.txt"], BATCH, {})]
+)
+def test_torchdata_replays_a_recipe_whose_rows_pass_through_the_users_code(data, make):
+    first, second = (StatefulDataLoader(make(data), BATCH) for _ in range(2))
+    head = batches_of(first, 3)
+    second.load_state_dict(first.state_dict())
+    assert head + batches_of(second) == batches_of(first)
+
+
+@pytest.mark.parametrize("steps", [3, 10])
+def test_torchdatas_nodes(data, steps):
+    def job(epoch, state=None):
+        dataset = dataset_of(data, "batches")
+        loader = nodes.Loader(nodes.IterableWrapper(dataset))
+        if state:
+            loader.load_state_dict(state)
+        dataset.set_epoch(epoch)
+        return loader
+
+    first = job(2)
+    head = batches_of(first, steps)
+    second = job(2 + steps // 10, first.state_dict())
+    assert head + batches_of(second) == (batches_of(job(2)) + batches_of(job(3)))[: 20 if steps == 10 else 10]
+
+
+def test_a_shallow_copy_has_its_own_rank_and_passes(data):
+    first = dataset_of(data, "batches", rank=0, world_size=2)
+    second = copy.copy(first)
+    second.rank = 1
+    head = batches_of(first, 2)
+    others = batches_of(second)
+    assert first.state_dict()["legs"] == [[2, 2]] and head == batches_of(first, 2)
+    assert rows_of(batches_of(first), others) == list(range(ROWS))
+
+
+def test_a_subclass_of_a_feature_dataset_may_keep_its_own_epoch():
+    class Counting(features.ParquetDataset):
+        def __init__(self):
+            self.epoch = "none yet"
+            super().__init__(8)
+
+    assert Counting().epoch == "none yet" and features.ParquetDataset(8).epoch == 0
+
+
+def test_workers_deliver_under_a_temporary_folder_too_long_for_their_sockets(data, tmp_path, monkeypatch):
+    folder = tmp_path / ("t" * 95)
+    folder.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    assert rows_of(batches_of(loader_of(dataset_of(data, "batches"), "workers"))) == list(range(ROWS))
+    (tmp_path / "rows").write_text("1 2\n")
+    numbers = DataLoader(recipes.LargeTxtDataset(tmp_path / "rows", [0]), num_workers=1, timeout=60)
+    assert [batch.tolist() for batch in numbers] == [[[1, 2]]]

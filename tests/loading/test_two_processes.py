@@ -92,6 +92,7 @@ def test_accelerate_resumes_exactly(accelerate, kind):
     for rank in accelerate:
         seen = rank[f"{kind}, stopped"]
         assert joined(seen["resumed"]) == joined(seen["whole"])[7:] and not seen["warned"]
+        assert rank[f"{kind}, between"]["resumed"] == seen["whole"][1:]
 
 
 def test_accelerate_takes_the_state_of_a_plain_loop_and_only_the_main_process_has_one(accelerate):

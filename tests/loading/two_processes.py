@@ -62,6 +62,7 @@ def under_accelerate(folder):
     seen["stateful"] = jobs.accelerate_epochs(even, "batches", "loader", {"use_stateful_dataloader": True})
     for kind in KINDS:
         seen[f"{kind}, stopped"] = jobs.accelerate_stopped(even, kind, folder / f"saved {kind}", 7)
+        seen[f"{kind}, between"] = jobs.accelerate_stopped(even, kind, folder / f"between {kind}", "after epoch 0")
 
     dataset = dataset_of(even, "batches")
     dataset.set_epoch(2)

@@ -18,7 +18,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ctrlab.errors import DataWarning, UsageError
-from ctrlab.lab.kernel import make_room_for_sockets
 from ctrlab.logs import CRITEO, Layout, synth
 from ctrlab.logs.files import is_plain_text
 from ctrlab.logs.layout import LAYOUT_OPTIONS
@@ -26,6 +25,7 @@ from ctrlab.preparing import prepare
 from ctrlab.store import Store
 from ctrlab.util.checks import whole_number
 from ctrlab.util.files import PathLike, digest, local_path, replacing
+from ctrlab.util.sockets import make_room_for_sockets
 
 _ROWS_AT_ONCE = 1 << 16
 

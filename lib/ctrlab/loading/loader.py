@@ -1,7 +1,11 @@
 """What every iterable dataset here does alike: it knows its rank and epoch, resumes, and keeps in step with a trainer.
 
-A subclass says how to read a pass from a `Start`, and how long a pass is. The subclasses are `Batches`, the feature
-datasets and the Criteo recipe.
+The subclasses are `Batches`, the feature datasets and the Criteo recipe. Each says how to read a pass from a `Start`,
+and how long a pass is. A pass begins in three steps:
+
+1. `callers` finds out who is asking.
+2. The `Cursor` of `resuming` says where to start. `under_lightning` and `under_accelerate` move it with the trainer.
+3. The subclass opens the pass, and the cursor follows its progress.
 """
 
 import copy
@@ -21,6 +25,7 @@ from ctrlab.loading.sharding import Ranks, find_worker, in_worker
 from ctrlab.loading.under_accelerate import UnderAccelerate
 from ctrlab.loading.under_lightning import UnderLightning
 from ctrlab.util.checks import whole_number
+from ctrlab.util.sockets import make_room_for_sockets
 
 _Item = TypeVar("_Item")
 
@@ -102,6 +107,7 @@ class Loader(torch.utils.data.IterableDataset[_Item]):
         if not in_worker():
             return self._begin_when_asked() if caller.fit else self._begin(caller)
         try:
+            make_room_for_sockets()
             return self._begin(caller)
         except Error as error:  # raised here, it would end a persistent worker and not reach the training loop
             return _raising(error)
@@ -145,9 +151,8 @@ class Loader(torch.utils.data.IterableDataset[_Item]):
             parent_has_advised = in_worker() and caller.loader.hears_epochs
             if find_worker()[0] == 0 and not parent_has_advised:
                 self._advise_under_lightning(caller, caller.fit)
-            start = self._lightning.start(
-                caller, caller.fit, self._steps_under(caller), self._holds_spent_state(caller)
-            )
+            is_spent = self._holds_spent_state(caller)
+            start = self._lightning.start(caller, caller.fit, self._steps_under(caller), is_spent)
         else:
             start = self._cursor.start()
         under_accelerate.check_state(start.state or {}, caller)

@@ -54,6 +54,8 @@ class UnderLightning:
     def start(self, caller: Caller, fit: Fit, steps: int | None, is_spent: bool) -> Start:
         """`is_spent` says that nothing is left after the loaded state."""
         if not fit.done and (self._holds_checkpoint or is_spent):  # Lightning goes on with the next epoch
+            if not self._holds_checkpoint and not fit.before:
+                self._first_epoch += 1
             self._cursor.rewind()
             start = Start(self._cursor.epoch)
         else:

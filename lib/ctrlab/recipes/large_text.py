@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from ctrlab.errors import DataError, UsageError
+from ctrlab.loading.sharding import in_worker
 from ctrlab.logs import lines
 from ctrlab.logs.layout import MAX_COLUMNS, Layout
 from ctrlab.logs.plain import BadRowError, parse_number
@@ -18,6 +19,7 @@ from ctrlab.logs.rows import TextRows
 from ctrlab.logs.tokens import Words
 from ctrlab.store import row_numbers
 from ctrlab.util.files import PathLike, local_path
+from ctrlab.util.sockets import make_room_for_sockets
 
 _FEWEST_FOR_PARSER = 4  # rows; fewer do not repay its set-up
 
@@ -64,6 +66,8 @@ class LargeTxtDataset(Dataset[torch.Tensor]):
 
     def __getitems__(self, indices: Sequence[int]) -> list[torch.Tensor]:
         """The DataLoader calls this with a batch's indices."""
+        if in_worker():
+            make_room_for_sockets()
         overridden = type(self).__getitem__ is not LargeTxtDataset.__getitem__
         if not self._regular or overridden or len(indices) < _FEWEST_FOR_PARSER:
             return [self[index] for index in indices]
