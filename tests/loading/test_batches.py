@@ -384,6 +384,7 @@ def test_a_workers_memory_stays_level(source, order, monkeypatch):
     [
         ({"batch_size": 0}, "batch_size must be 1 or more"),
         ({"batch_size": 2.5}, "batch_size must be a whole number"),
+        ({"batch_size": True}, "batch_size must be a whole number"),
         ({"shuffle": "random"}, "shuffle must be"),
         ({"dense": "sqrt"}, "dense must be"),
         ({"prefetch": -1}, "prefetch must be"),

@@ -82,3 +82,11 @@ def test_a_pass_that_diverges_in_its_last_step_is_an_error(store):
         fit(model, ctrlab.Batches(store, len(store)))
     with pytest.raises(ctrlab.UsageError, match="diverged, as a prediction"):
         predict(model, store)
+
+
+@pytest.mark.parametrize("past_the_end", [False, True])
+def test_an_id_outside_its_columns_vocabulary_is_named(store, past_the_end):
+    batch = store[:5]
+    batch.sparse[3, 1] = store.vocab.sizes[1] if past_the_end else -1
+    with pytest.raises(ctrlab.DataError, match=r"column C2 .* `ctrlab verify`"):
+        Fields(store)(batch)

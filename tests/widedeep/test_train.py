@@ -253,3 +253,9 @@ def test_the_defaults_match_logistic_regression_on_real_clicks(samples, tmp_path
 def test_avazu_trains_without_dense_columns(samples, tmp_path):
     store = ctrlab.prepare(samples / "clicklogs/avazu_10k.csv", tmp_path / "store", split="8:1:1", quiet=True)
     assert not store.dense_names and widedeep.train(store, tmp_path / "out", quiet=True)["auc"] > 0.62
+
+
+def test_a_file_is_no_folder_to_train_into(store, tmp_path):
+    (tmp_path / "out").write_text("mine")
+    with pytest.raises(ctrlab.UsageError, match="is a file, and a folder is needed"):
+        widedeep.train(store, tmp_path / "out")

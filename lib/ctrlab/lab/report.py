@@ -24,6 +24,7 @@ from ctrlab.lab.page import as_html
 from ctrlab.preparing import prepare
 from ctrlab.store import Store
 from ctrlab.util.files import PathLike, local_path, replacing, write_json
+from ctrlab.util.sockets import short_temporary_folder
 
 VERSION = 1
 _PACKAGES = "ctrlab numba numpy torch pandas pyarrow polars h5py matplotlib papermill cupy-cuda12x cupy-cuda13x"
@@ -47,7 +48,7 @@ def make_report(
     if layout and not logs:
         raise UsageError("the layout options describe a log, and none was given")
     _refuse_to_overwrite(out, notebooks)
-    kernel.short_temporary_folder()  # raises if there is none
+    short_temporary_folder()  # raises if there is none
     hardware = measure.hardware()
     if hardware["gpu"] and not find_spec("cupy"):
         _tell(f"Found {hardware['gpu']} but not CuPy. To measure on it: make report GPU=cuda13 (or GPU=cuda12).")

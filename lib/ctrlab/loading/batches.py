@@ -84,6 +84,8 @@ class Batches(Loader[Batch]):
             raise UsageError(f"Batches reads a ctrlab.Store or a ctrlab.TextLog, not a {type(source).__name__}")
         if dense not in ("log", "raw"):
             raise UsageError(f'dense must be "log" or "raw", not {dense!r}')
+        if isinstance(batch_size, bool):  # as in Batches(store, True), which would give batches of one row
+            raise UsageError(f"batch_size must be a whole number, not {batch_size}")
         super().__init__(Ranks(rank, world_size))
         self.source = source
         self.batch_size = whole_number("batch_size", batch_size, 1)

@@ -82,6 +82,8 @@ def locked(lock_file: Path, if_busy: Error) -> Iterator[None]:
 
     Some network file systems have no locks. There the block runs without one, after a warning.
     """
+    if lock_file.parent.is_file():
+        raise UsageError(f"{lock_file.parent} is a file, and a folder is needed. Choose another name.")
     lock_file.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:
         try:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
-from ctrlab.errors import DataWarning, UsageError
+from ctrlab.errors import DataError, DataWarning, UsageError
 from ctrlab.store import Batch
 from ctrlab.training.options import DIM, HIDDEN
 from ctrlab.training.schema import Positions, Schema, positions
@@ -88,7 +88,19 @@ class Fields:
         sparse = np.asarray(batch.sparse)
         if self._widths not in (None, (dense.shape[1], sparse.shape[1])):
             self._report_other_source(dense.shape[1], sparse.shape[1])
-        return dense.take(self._dense, axis=1), sparse.take(self._sparse, axis=1)
+        sparse = sparse.take(self._sparse, axis=1)
+        self._require_known(sparse)
+        return dense.take(self._dense, axis=1), sparse
+
+    def _require_known(self, sparse: NDArray[np.int32]) -> None:
+        """The columns share a table, so an id past its own column's would pass for one of the next."""
+        is_outside = (sparse < 0) | (sparse >= self.schema.sizes)
+        if is_outside.any():
+            row, column = np.argwhere(is_outside)[0]
+            raise DataError(
+                f"column {self.schema.sparse[column]} has the id {sparse[row, column]}, which its vocabulary lacks. "
+                "The rows are of another vocabulary, or the store is damaged: check it with `ctrlab verify`"
+            )
 
     def _report_other_source(self, dense: int, sparse: int) -> None:
         """A batch has no names, so its width is all that can show it to be from another source."""
