@@ -11,9 +11,10 @@ from logs_by_hand import HEADER, as_text, assert_holds, criteo_rows
 
 from ctrlab import UsageError
 from ctrlab.cli import main
-from ctrlab.lab import kernel, notebooks
+from ctrlab.lab import notebooks
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.page import Page
+from ctrlab.util import sockets
 
 PARAMETERS = 'data = ""\nout = ""\nlayout = {}\nrows = 10\nending = "decide"'
 BODY = """
@@ -121,7 +122,7 @@ def test_a_users_own_file_is_not_overwritten(tmp_path, capsys, name):
 def test_with_no_room_for_sockets_a_link_will_do(tmp_path, monkeypatch, capsys):
     long = tmp_path / ("x" * 95)
     long.mkdir()
-    monkeypatch.setattr(kernel, "_SHORT_FOLDER", str(tmp_path / "absent"))
+    monkeypatch.setattr(sockets, "_SHORT_FOLDER", str(tmp_path / "absent"))
     monkeypatch.setattr(tempfile, "tempdir", str(long))
     assert main(["report", "--out", str(tmp_path / "report")]) == 1
     assert "Set TMPDIR" in capsys.readouterr().err and not (tmp_path / "report").exists()
@@ -129,4 +130,4 @@ def test_with_no_room_for_sockets_a_link_will_do(tmp_path, monkeypatch, capsys):
         os.symlink(long, f"{short}/link")
         monkeypatch.setenv("TMPDIR", f"{short}/link")
         monkeypatch.setattr(tempfile, "tempdir", None)
-        assert kernel.short_temporary_folder() == f"{short}/link"
+        assert sockets.short_temporary_folder() == f"{short}/link"

@@ -1,5 +1,7 @@
 """One process under the real Accelerate. test_two_processes.py has two."""
 
+import weakref
+
 import pytest
 
 pytest.importorskip("lightning")
@@ -110,3 +112,12 @@ def test_through_a_wrapper_only_workers_need_set_epoch(data):
         list(loader)
     dataset.set_epoch(1)
     assert passes_of(loader, 1) == whole[1:2]
+
+
+def test_a_dataset_does_not_keep_a_loaders_workers_alive(data):
+    dataset = dataset_of(data, "batches")
+    _, loader = prepare(loader_of(dataset, "persistent"))
+    list(loader)
+    gone = weakref.ref(loader.base_dataloader)
+    del loader, _
+    assert gone() is None

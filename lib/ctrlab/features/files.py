@@ -119,6 +119,7 @@ class ParquetTable(_File):
             self.schema = footer.schema.to_arrow_schema().remove_metadata()
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise _unreadable(self.name, "Parquet", error) from None
+        self._require_unchanged()  # a lake's file may have been finished since it was identified
         self.segments = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
 
     def piece_rows(self, segment: int, columns: Columns) -> int:

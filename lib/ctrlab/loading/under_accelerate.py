@@ -5,7 +5,9 @@ Accelerate divides the batches among its processes itself, and reads one step ah
 pass after the first begins the next epoch.
 """
 
-from typing import Any
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -20,11 +22,18 @@ SET_EPOCH = "Call `dataset.set_epoch(epoch)` before each pass"
 _UNREAD = "unread"  # a key in the state of a process that is fed from another, and so knows no position
 
 
+class _Begun(NamedTuple):
+    """The latest pass."""
+
+    loader: Callable[[], Any]  # gives None once it is gone
+    passes_before: int  # that the loader had finished
+    is_reader: bool
+
+
 class UnderAccelerate:
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
-        self._latest: Prepared | None = None  # of the latest pass, unless the user has chosen a position since
-        self._passes = 0  # that loader's count of finished passes when it began
+        self._latest: _Begun | None = None  # unless the user has chosen a position since
         self.hears_set_epoch = False  # it does not through a wrapper that has none
 
     def __getstate__(self) -> dict[str, Any]:
@@ -32,7 +41,10 @@ class UnderAccelerate:
 
     @property
     def has_ended_epoch(self) -> bool:
-        return self._latest is not None and not in_worker() and self._latest.loader.iteration > self._passes
+        if self._latest is None or in_worker():
+            return False
+        loader = self._latest.loader()
+        return loader is not None and loader.iteration > self._latest.passes_before
 
     def forget(self) -> None:
         self._latest = None
@@ -52,8 +64,9 @@ class UnderAccelerate:
             self._cursor.set_epoch(epoch + 1)
         elif self._latest is not None:
             self._cursor.set_epoch(epoch + 1)
-        self._latest = prepared
-        self._passes = prepared.loader.iteration
+        # The loader holds this dataset. Left to the garbage collector, its workers would take seconds each to stop.
+        loader = weakref.ref(prepared.loader) if prepared.loader.num_workers else lambda: prepared.loader
+        self._latest = _Begun(loader, prepared.loader.iteration, prepared.is_reader)
 
     def marked(self, state: State) -> State:
         if self._latest and not self._latest.is_reader:
