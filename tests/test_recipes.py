@@ -86,6 +86,7 @@ def test_the_order_follows_the_seed_and_the_epoch(root):
 
 
 @pytest.mark.parametrize(("start", "workers"), [("fork", 4), ("spawn", 1)])
+@pytest.mark.slow
 def test_each_row_once_with_persistent_workers(root, start, workers):
     rows, epochs = dataset(root), []
     loader = DataLoader(
@@ -119,6 +120,7 @@ def test_an_id_is_never_rounded(tmp_path):
 
 
 @pytest.mark.parametrize(("start", "workers"), [(None, 0), ("fork", 4), ("spawn", 1)])
+@pytest.mark.slow
 def test_large_text_in_a_loader(tmp_path, start, workers):
     table = np.column_stack([np.arange(2000), np.random.default_rng(0).normal(size=(2000, 7))])
     np.savetxt(tmp_path / "rows.txt", table)

@@ -82,6 +82,7 @@ def test_shuffle_depends_on_seed_and_epoch_alone(parquet):
 
 
 @given(st.data(), st.integers(2, 20), st.integers(1, 4), st.booleans(), st.booleans(), readings)
+@pytest.mark.slow
 def test_restarts_never_skip_and_repeat_fewer_than_the_interval(table, data, size, interval, shuffle, equal, reading):
     def fresh():
         settings = {"shuffle": shuffle, "equal_steps": equal, "save_interval": interval, **reading}
@@ -117,6 +118,7 @@ for batch, _ in zip(*datasets):
 """
 
 
+@pytest.mark.slow
 def test_a_killed_process_resumes(parquet):
     command = [sys.executable, "-c", JOB, parquet]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as job:
@@ -149,6 +151,7 @@ def test_a_state_follows_its_data_and_is_refused_elsewhere(parquet, tmp_path):
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.slow
 def test_dataloader_workers(parquet, start):
     dataset = declare(dataset_of(parquet, shuffle=True))
     workers = 2 if start == "fork" else 1  # each spawned worker imports torch

@@ -37,6 +37,7 @@ def output_of(nvrtc, program, what):
 
 @pytest.mark.parametrize("architecture", [80, 90])
 @pytest.mark.parametrize(("key", "value"), [("i8", "i8"), ("i4", "i4"), ("i8", "i2")])
+@pytest.mark.slow
 def test_nvrtc_compiles_the_kernels(nvrtc, architecture, key, value):
     program = ctypes.c_void_p()
     source = cuda_source.source(np.dtype(key), np.dtype(value))

@@ -49,6 +49,7 @@ def test_a_full_map_refuses_to_index(device):
 
 @pytest.mark.parametrize("batch", [500, 6000])
 @pytest.mark.parametrize("value_dim", [None, 2])
+@pytest.mark.slow
 def test_a_crowded_page_loses_nothing(device, batch, value_dim):
     table = DynamicMap(10_000, value_dim=value_dim, device=device)
     crowd = keys_of_first_page(table, 3000)  # a page has 2,048 slots
@@ -182,6 +183,7 @@ def test_running_out_of_memory_leaves_the_map_whole(device, value_dim, monkeypat
     assert table.insert(keys, values) == 4930
 
 
+@pytest.mark.slow
 def test_a_table_past_two_gibibytes(device):
     if psutil.virtual_memory().available < 6 * 2**30:
         pytest.skip("needs 6 GiB of free memory")

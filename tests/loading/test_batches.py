@@ -165,6 +165,7 @@ def test_log_dense_is_finite_and_equals_the_plain_formula(values):
 
 @every_order
 @given(world=st.integers(1, 3), stops=st.lists(st.integers(0, 12), min_size=1, max_size=3), settings=settings_of_a_job)
+@pytest.mark.slow
 def test_a_resumed_job_gets_exactly_the_remaining_batches(source, order, world, stops, settings):
     def job(state=None):
         loader = ranks_of(source, world, state, shuffle=order, **settings)[-1]
@@ -182,6 +183,7 @@ def test_a_resumed_job_gets_exactly_the_remaining_batches(source, order, world, 
 
 @every_order
 @given(legs=st.lists(st.tuples(st.integers(1, 4), st.integers(0, 5)), min_size=2, max_size=5), job=settings_of_a_job)
+@pytest.mark.slow
 def test_a_job_can_change_its_ranks_again_and_again(source, order, legs, job):
     seen, state = [], None
     for world, steps in [*legs[:-1], (legs[-1][0], None)]:
@@ -233,6 +235,7 @@ def test_a_store_asks_the_disk_for_the_bytes_of_announced_rows(store, monkeypatc
     assert asked == [np.load(store.file)[first : last + 1].tobytes()]
 
 
+@pytest.mark.slow
 def test_a_new_process_continues(store, tmp_path):
     loader = Batches(store, 16, "reservoir", 50)
     loader.set_epoch(1)
@@ -290,6 +293,7 @@ def test_a_state_from_other_data_or_a_damaged_one_is_refused(store):
 
 
 @every_order
+@pytest.mark.slow
 def test_real_workers_change_nothing_even_with_more_workers_than_rows(source, order):
     for loader in (Batches(source, 50, order, 40, rank=1, world_size=2), Batches(Head(source, 2), 1, order)):
         through = DataLoader(loader, batch_size=None, num_workers=3, multiprocessing_context="fork")
@@ -297,6 +301,7 @@ def test_real_workers_change_nothing_even_with_more_workers_than_rows(source, or
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.slow
 def test_epoch_and_position_reach_persistent_workers(store, text, start):
     source = ctrlab.TextLog(text, store.vocab)
     loader, plain = Batches(source, 32), Batches(store, 32)
@@ -322,6 +327,7 @@ def test_a_position_loaded_in_the_parent_serves_one_pass_of_new_workers(store):
 
 @pytest.mark.parametrize("order", ["reservoir", "block"])
 @pytest.mark.parametrize("workers", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}])
+@pytest.mark.slow
 def test_a_stateful_loader_resumes_within_an_epoch_and_after_it(store, order, workers):
     def job(epoch, state=None):
         loader = StatefulDataLoader(Batches(store, 25, order, 60), batch_size=None, **workers)
@@ -366,6 +372,7 @@ def test_leaving_a_loop_in_any_way_leaves_no_thread():
 
 
 @every_order
+@pytest.mark.slow
 def test_a_workers_memory_stays_level(source, order, monkeypatch):
     class Long(Head):
         def __init__(self):

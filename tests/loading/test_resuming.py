@@ -63,6 +63,7 @@ def test_the_phases_of_a_cursor():
 @every_kind
 @pytest.mark.parametrize("bar", [False, True])
 @pytest.mark.parametrize("how", ["loader", "workers", "persistent"])
+@pytest.mark.slow
 def test_the_rest_comes_once_and_then_whole_passes(data, kind, how, bar):
     whole, dataset = stopped(data, kind)
     loader = loader_of(dataset, how, num_workers=0 if how == "loader" else 1)
@@ -102,6 +103,7 @@ def test_one_too_large_for_a_running_worker_is_refused(data):
 
 @every_kind
 @pytest.mark.parametrize("how", ["stateful", "stateful workers"])
+@pytest.mark.slow
 def test_a_stateful_loader_over_three_epochs(data, kind, how):
     def job(state=None, first_epoch=0):
         loader = loader_of(dataset_of(data, kind), how)

@@ -301,6 +301,7 @@ REAL = {  # rows, clicks, distinct tokens
 
 @pytest.mark.filterwarnings("ignore:a spreadsheet")
 @pytest.mark.parametrize("name", REAL)
+@pytest.mark.slow
 def test_real_file(samples, tmp_path, name):
     store = ctrlab.prepare(samples / "clicklogs" / name, tmp_path, on_bad_row="pad" if "stripped" in name else "error")
     clicks = store[:].label.sum() if store.labelled else None

@@ -170,6 +170,7 @@ def test_a_store_of_format_1_opens(tmp_path):
 @pytest.mark.parametrize(
     ("owner", "step"), [(manifest, "_vocab_fits"), (token_files.pa, "memory_map"), (prepared, "mapped")]
 )
+@pytest.mark.slow
 def test_opening_while_a_run_commits(store, log, monkeypatch, opener, owner, step):
     original = getattr(owner, step)
 

@@ -40,6 +40,7 @@ def test_any_tokens_however_the_work_is_divided(tmp_path, monkeypatch, some, min
 
 
 @pytest.mark.parametrize("spelling", ["{:x}", "{:08d}", "user-{}-of-many"])
+@pytest.mark.slow
 def test_a_large_vocabulary_and_high_counts(tmp_path, spelling):
     numbers = np.random.default_rng(0).zipf(1.2, 450_000) % 10**8
     column = [spelling.format(number) for number in numbers.tolist()]
