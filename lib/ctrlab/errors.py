@@ -1,5 +1,7 @@
 """What ctrlab raises for a user's mistake. A message names the place, the cause and the remedy."""
 
+import warnings
+
 
 class Error(Exception):
     """The command line prints these as one message, without a traceback."""
@@ -15,3 +17,8 @@ class DataError(Error, ValueError):
 
 class DataWarning(UserWarning):
     """Data that can be read, but would probably waste a training run."""
+
+
+def warn_of_data(message: str) -> None:
+    """For a message that names its own file, and so needs no line of the user's program."""
+    warnings.warn(message, DataWarning, stacklevel=2)

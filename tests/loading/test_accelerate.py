@@ -7,17 +7,12 @@ import pytest
 pytest.importorskip("lightning")
 pytest.importorskip("accelerate")
 from loading import jobs
-from loading.datasets import KINDS, ROWS, Wrapper, dataset_of, joined, loader_of, rows_in, rows_of, write_data
+from loading.datasets import KINDS, ROWS, Wrapper, dataset_of, joined, loader_of, rows_in, rows_of
 from loading.jobs import passes_of, prepare
 
 import ctrlab
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore", "error::ctrlab.DataWarning")]
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return write_data(tmp_path_factory.mktemp("data"))
 
 
 @pytest.mark.parametrize("configuration", [{}, {"dispatch_batches": False}, {"use_stateful_dataloader": True}])

@@ -12,18 +12,13 @@ pytest.importorskip("lightning")
 pytest.importorskip("accelerate")
 from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 from loading import jobs
-from loading.datasets import ARRANGEMENTS, KINDS, ROWS, Wrapper, dataset_of, joined, loader_of, rows_of, write_data
+from loading.datasets import ARRANGEMENTS, KINDS, ROWS, Wrapper, dataset_of, joined, loader_of, rows_of
 from loading.jobs import fit
 
 import ctrlab
 from ctrlab import features
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore", "error::ctrlab.DataWarning")]
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return write_data(tmp_path_factory.mktemp("data"))
 
 
 def by_hand(dataset, epochs):

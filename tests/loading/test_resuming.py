@@ -8,7 +8,7 @@ from itertools import islice, zip_longest
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from loading.datasets import BATCH, KINDS, ROWS, Wrapper, dataset_of, loader_of, rows_in, rows_of, write_data
+from loading.datasets import BATCH, KINDS, ROWS, Wrapper, dataset_of, loader_of, rows_in, rows_of
 from torch.utils.data import DataLoader
 from torchdata import nodes
 from torchdata.stateful_dataloader import StatefulDataLoader
@@ -24,11 +24,6 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*set_vital", "error::ctrlab.DataWarning")
 ]
 every_kind = pytest.mark.parametrize("kind", [*KINDS, "lake"])
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return write_data(tmp_path_factory.mktemp("data"))
 
 
 def batches_of(loader, steps=None):

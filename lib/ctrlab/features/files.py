@@ -44,13 +44,9 @@ def _expand(path: str, suffix: str, added: Sequence[Table]) -> list[Path]:
     known = {table.real_path for table in added if isinstance(table, _File)}
     for file in files:
         if os.path.realpath(file) in known:
-            _warn(f"{file} was added before, so its rows come twice in a pass")
+            warnings.warn(f"{file} was added before, so its rows come twice in a pass", DataWarning, stacklevel=4)
             break
     return files
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=5)
 
 
 class _File:

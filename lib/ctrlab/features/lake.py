@@ -6,12 +6,11 @@ late file that sorts among those already read is still read, once. Saved states 
 
 import hashlib
 import time
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ctrlab.errors import DataError, DataWarning, UsageError
+from ctrlab.errors import DataError, UsageError, warn_of_data
 from ctrlab.features.dataset import FeatureDataset
 from ctrlab.features.files import ParquetTable
 from ctrlab.features.partitions import Partitions, Time, TimeRange, parse_bound
@@ -70,7 +69,7 @@ class LakeStreamDataset(FeatureDataset):
             raise UsageError(f"begin must come before end, and {begin} does not come before {end}")
         added = TimeRange(lake, first, stop)
         if any(added.overlaps(earlier) for earlier in self._ranges):
-            _warn(f"{path}: this range overlaps one added before, so the files in both are read twice")
+            warn_of_data(f"{path}: this range overlaps one added before, so the files in both are read twice")
         Partitions(added, self.time_format).warn_of_unread()
         self._ranges.append(added)
 
@@ -92,7 +91,9 @@ class LakeStreamDataset(FeatureDataset):
         listing = self._list()
         is_live = self._is_live()
         if self.idle_seconds and not is_live:
-            _warn("idle_seconds has no effect, as every range has an end: leave out the end to wait for new files")
+            warn_of_data(
+                "idle_seconds has no effect, as every range has an end: leave out the end to wait for new files"
+            )
         taken = set(begun[:-1])
         reported: set[Path] = set()
         last_found = time.monotonic()
@@ -110,7 +111,7 @@ class LakeStreamDataset(FeatureDataset):
             for file, cause in unfinished.items():
                 if file not in reported and (is_idle or _is_stalled(file)):
                     reported.add(file)
-                    _warn(f"{cause}. It is left unread until it is whole.")
+                    warn_of_data(f"{cause}. It is left unread until it is whole.")
             if is_idle or not is_live:
                 return
             if not runs:
@@ -172,7 +173,3 @@ def _is_stalled(file: Path) -> bool:
         return time.time() - file.stat().st_mtime > STALLED_SECONDS
     except FileNotFoundError:
         return file.is_symlink()  # a broken link will not mend itself, and a removed file is no loss
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=1)

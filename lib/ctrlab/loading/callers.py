@@ -75,6 +75,11 @@ class Fit:
     is_setting_up: bool  # a new loader
     counts: Any  # its running totals of batches: `ready` for a step, and `processed` by one
 
+    @property
+    def trained(self) -> int:
+        """The batches of all epochs so far."""
+        return self.before + self.done
+
 
 @dataclass(frozen=True)
 class Prepared:

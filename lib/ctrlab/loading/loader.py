@@ -164,9 +164,10 @@ class Loader(torch.utils.data.IterableDataset[_Item]):
         if resumes:
             self._cursor.begin(progress, claim=True)
         is_divided = caller.prepared is not None and caller.prepared.dispatches and caller.divides_among > 1
+        needs_tensors = is_divided and caller.is_direct
         with closing(items):
             for item in items:
-                if is_divided and caller.is_direct and not progress.taken:
+                if needs_tensors and not progress.taken:
                     under_accelerate.require_tensors(item)
                 progress.taken += 1
                 yield item

@@ -75,17 +75,17 @@ class UnderLightning:
 
     def listen(self, caller: Caller, fit: Fit, before_epoch: Callable[[], None]) -> bool:
         """Have Lightning call back before each epoch of a DataLoader with workers. Returns whether that is news."""
-        if not caller.loader.workers or not fit.is_setting_up or self._workers_started_at == fit.before + fit.done:
+        if not caller.loader.workers or not fit.is_setting_up or self._workers_started_at == fit.trained:
             return False
         caller.data_loader.sampler.set_epoch = _SamplerHook(before_epoch)
-        self._workers_started_at = fit.before + fit.done
+        self._workers_started_at = fit.trained
         return True
 
     def before_epoch(self, caller: Caller, fit: Fit, steps: int | None) -> None:
         if self._workers_started_at is None:
             # Persistent workers have only a copy of the trainer, as it was when they started.
             self._cursor.set_epoch(self._epoch(caller, fit, steps))
-        elif self._workers_started_at != fit.before + fit.done:
+        elif self._workers_started_at != fit.trained:
             advice.warn(
                 "Lightning started the workers before it restored the checkpoint, as it does for "
                 "estimated_stepping_batches, so they are reading the first epoch again",

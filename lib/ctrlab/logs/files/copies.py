@@ -6,13 +6,12 @@ interrupted, so the twin must begin as the archive does and be as long.
 
 import json
 import os
-import warnings
 import zipfile
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
-from ctrlab.errors import DataError, DataWarning
+from ctrlab.errors import DataError, warn_of_data
 from ctrlab.logs.files.names import is_archive
 from ctrlab.logs.files.opening import cache_folder, fingerprint, log_in_zip, open_log, reading
 from ctrlab.logs.layout import few
@@ -64,7 +63,7 @@ def _stands_for(archive: Path, twin: Path) -> bool:
     except DataError as error:
         if not is_namesake or not twin.stat().st_size:
             return False  # reading the archive will raise this again
-        _warn(f"{twin} is read, but may not be whole, as it cannot be checked against its archive: {error}")
+        warn_of_data(f"{twin} is read, but may not be whole, as it cannot be checked against its archive: {error}")
         return True
     if missing_bytes == 0:
         return True
@@ -75,7 +74,7 @@ def _stands_for(archive: Path, twin: Path) -> bool:
         )
     if missing_bytes is None and not is_namesake:
         return False  # two logs with like names
-    _warn(f"{archive} is passed over for {twin}, but their contents differ. Rename one of them to read both.")
+    warn_of_data(f"{archive} is passed over for {twin}, but their contents differ. Rename one of them to read both.")
     return True
 
 
@@ -137,7 +136,9 @@ def warn_of_copies(files: list[Path]) -> None:
                 by_contents[size, fingerprint(file)["ends_sha256"]].append(str(file))
     for copies in by_contents.values():
         if len(copies) > 1 and _has_rows(Path(copies[0])):
-            _warn(f"{few(copies)} look like copies of one file, and each is read. Leave out those you do not want.")
+            warn_of_data(
+                f"{few(copies)} look like copies of one file, and each is read. Leave out those you do not want."
+            )
             return
 
 
@@ -151,7 +152,3 @@ def _has_rows(path: Path) -> bool:
 
         return any(rows for rows, _ in row_group_sizes(path))
     return False
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=1)

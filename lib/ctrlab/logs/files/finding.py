@@ -6,7 +6,6 @@ silence. Anything else that is left out brings a warning or an error. What a use
 
 import os
 import re
-import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -15,7 +14,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from ctrlab.errors import DataError, DataWarning
+from ctrlab.errors import DataError, warn_of_data
 from ctrlab.logs.files.copies import warn_of_copies, without_unpacked_archives
 from ctrlab.logs.files.names import is_archive, is_marker, is_passed_over, may_hold_rows
 from ctrlab.logs.files.table_formats import check_tables, is_iceberg_metadata
@@ -70,7 +69,9 @@ def _without_unfinished(paths: list[Path]) -> list[Path]:
     unfinished = [str(path) for path in paths if _UNFINISHED in path.parts]
     if not finished or not unfinished:
         return paths
-    _warn(f"passed over {few(unfinished)}: {_UNFINISHED} holds a job's unfinished files. Move them out to read them.")
+    warn_of_data(
+        f"passed over {few(unfinished)}: {_UNFINISHED} holds a job's unfinished files. Move them out to read them."
+    )
     return finished
 
 
@@ -87,7 +88,7 @@ def _without_overlap(files: list[Path], times_named: Counter[Path]) -> list[Path
             kept.append(file)
         seen.add(real)
     if repeats:
-        _warn(f"more than one argument leads to {few(repeats)}. Each file is read once, where it first comes.")
+        warn_of_data(f"more than one argument leads to {few(repeats)}. Each file is read once, where it first comes.")
     return kept
 
 
@@ -98,7 +99,7 @@ def _warn_of_hidden_members(files: list[Path]) -> None:
                 names = [Path(member.filename).name for member in archive.infolist() if not member.is_dir()]
                 hidden = [name for name in names if is_passed_over(name) and may_hold_rows(name)]
                 if hidden:
-                    _warn(f"passed over {few(hidden)} in {file}. Unpack it, and name them to read them.")
+                    warn_of_data(f"passed over {few(hidden)} in {file}. Unpack it, and name them to read them.")
 
 
 def _files_of(path: Path, suffix: str | None) -> list[Path]:
@@ -115,7 +116,7 @@ def _files_of(path: Path, suffix: str | None) -> list[Path]:
     if others and not found:
         raise DataError(f"{path} holds no *{suffix} file; for other names give a pattern")
     if others:
-        _warn(f"{path}: {len(others)} file(s) not named *{suffix} are left out, such as {min(others)}")
+        warn_of_data(f"{path}: {len(others)} file(s) not named *{suffix} are left out, such as {min(others)}")
     passed_over = few(sorted(map(str, search.doubtful - search.listed)))
     advice = f"passed over {passed_over}, as such names mark what is not a log. Name or rename them to read them."
     if not found and passed_over:
@@ -125,7 +126,7 @@ def _files_of(path: Path, suffix: str | None) -> list[Path]:
     if not found:
         raise DataError(f"{path}: no such file, folder or pattern")
     if passed_over:
-        _warn(advice)
+        warn_of_data(advice)
 
     # A file keeps its own name and place, so that a link such as `latest` does not change the order of the days.
     best_names: dict[Path, Path] = {}
@@ -176,11 +177,11 @@ class _Search:
             return
         if not os.path.isdir(entry.path):
             if not os.path.exists(entry.path):
-                _warn(f"passed over {entry.path}, a link to {os.readlink(entry.path)}, which is missing.")
+                warn_of_data(f"passed over {entry.path}, a link to {os.readlink(entry.path)}, which is missing.")
             return
         part = pattern[0]
         if not os.access(entry.path, os.X_OK):
-            _warn(f"passed over {entry.path}, a folder that you have no permission to enter.")
+            warn_of_data(f"passed over {entry.path}, a folder that you have no permission to enter.")
         elif part == "**":
             yield from self.matches(entry, pattern[1:] or ("*",))
             for child in self._children(entry, on_the_way=True):
@@ -209,7 +210,7 @@ class _Search:
             elif not os.path.islink(path):
                 yield _Entry(path, folder.links, real_parents)
             elif any(parent.is_relative_to(os.path.realpath(path)) for parent in real_parents):
-                _warn(f"passed over {path}, a link to a folder above it.")
+                warn_of_data(f"passed over {path}, a link to a folder above it.")
             else:
                 yield _Entry(path, folder.links + 1, real_parents)
 
@@ -224,7 +225,3 @@ def _is_left_out(path: Path, wildcard: str, on_the_way: bool) -> bool:
         return True
     is_report = os.path.exists(path / "prepared" / "manifest.json") and os.path.isdir(path / "work")
     return is_report or is_iceberg_metadata(path)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=1)
