@@ -30,10 +30,34 @@ def head(path: Path, rows: int) -> tuple[list[str], list[list[str]]]:
     return names, [list(row) for row in zip(*columns, strict=True)]
 
 
+def read_footer(path: Path) -> pq.FileMetaData:
+    """It describes every row group, so parsing it again for each would take quadratic time. Threads may share it."""
+    with reading(path):
+        return pq.read_metadata(path)
+
+
+def blocks(path: Path, layout: Layout, group: int, footer: pq.FileMetaData | None = None) -> Iterator[Block]:
+    """One row group, decoded on the calling thread. Lines count from its first row, as they do from a chunk's."""
+    lines_before = 0
+    for batch in _batches(path, layout, group, footer):
+        block = to_block(batch, layout, path)
+        block.lines += lines_before
+        block.bad = [row._replace(line=lines_before + row.line) for row in block.bad]
+        yield block
+        lines_before = block.lines
+
+
+def _batches(path: Path, layout: Layout, group: int, footer: pq.FileMetaData | None) -> Iterator[pa.RecordBatch]:
+    with reading(path), pq.ParquetFile(path, metadata=footer) as file:
+        all_names = file.schema_arrow.names
+        names = [all_names[position] for position in layout.positions(layout.numbers + layout.sparse)]
+        for batch in file.iter_batches(_BATCH_ROWS, [group], names, use_threads=False):
+            yield batch.select(names)
+
+
 def row_group_sizes(path: Path) -> list[tuple[int, int]]:
     """Rows and uncompressed bytes."""
-    with reading(path):
-        metadata = pq.read_metadata(path)
+    metadata = read_footer(path)
     groups = (metadata.row_group(group) for group in range(metadata.num_row_groups))
     return [(group.num_rows, group.total_byte_size) for group in groups]
 

@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike, NDArray
 from ctrlab.logs.layout import MAX_LINE, Layout
 from ctrlab.logs.plain import BadRowError, parse_line
 from ctrlab.logs.scan import END, LINE, MARGIN, NOT_ASCII, PADDED, START, UNSURE, scan
-from ctrlab.logs.tokens import LENGTH_SHIFT, OFFSET_SHIFT, Bytes, Words
+from ctrlab.logs.tokens import LENGTH_SHIFT, OFFSET_SHIFT, Bytes, Ids, TokenTable, Words
 from ctrlab.util.native import read_only
 
 CHUNK_BYTES = 1 << 22
@@ -43,6 +43,10 @@ class Block:
     lines: int  # of the chunk so far, blank and bad ones too
     padded: int = 0
     bad: list[BadRow] = field(default_factory=list)
+
+    def add_to(self, table: TokenTable, column: int, ids: Ids) -> None:
+        """Count a sparse column's tokens in `table`, which the caller has to itself, and write their ids to `ids`."""
+        table.add(self.keys[column], self.texts[column], ids)
 
 
 class Parser:
