@@ -29,12 +29,13 @@ from ctrlab.loading.batches import Batches, Source
 from ctrlab.logs.layout import few
 from ctrlab.store import Store
 from ctrlab.training import checkpoints, runs
-from ctrlab.training.loop import check_weights, epoch_with_progress, labelled_split, resume_batches, say
+from ctrlab.training.loop import check_weights, epoch_with_progress, labelled_split, resume_batches
 from ctrlab.training.metrics import Scores
 from ctrlab.training.options import CHECKPOINT_EVERY, warn_of_no_effect
 from ctrlab.training.schema import column_names
 from ctrlab.util.checks import whole_number
 from ctrlab.util.files import PathLike, digest, local_path
+from ctrlab.util.progress import say
 
 _MAY_CHANGE: Any = {"dataset": True, "ckpt_path": True, "hyper_parameters": {"epochs"}}  # in a continued run
 _METRICS_FILES = {"leader": runs.METRICS, "follower": "follower_metrics.json"}

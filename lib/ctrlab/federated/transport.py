@@ -7,7 +7,6 @@ it was given beforehand, so no authority and no host name takes part.
 import re
 import socket
 import ssl
-import sys
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -20,6 +19,7 @@ from ctrlab.federated.frames import LARGEST_FRAME, LENGTH_BYTES, Channel, stop_f
 from ctrlab.federated.party import Party
 from ctrlab.federated.terms import check_fit
 from ctrlab.util.files import PathLike, local_path
+from ctrlab.util.progress import say
 
 LOOPBACK = "127.0.0.1"
 TIMEOUT = 60.0  # seconds
@@ -174,7 +174,7 @@ def _accept(address: Address, timeout: float) -> socket.socket:
         raise UsageError(f"cannot listen on {address[0]}:{address[1]} ({error}): choose another address") from None
     with server:
         host, port = server.getsockname()[:2]
-        print(f"listening on {host}:{port}", file=sys.stderr, flush=True)
+        say(f"listening on {host}:{port}")
         server.settimeout(timeout)
         try:
             return server.accept()[0]

@@ -1,16 +1,13 @@
 """Whether a training loop waits for its data."""
 
-import sys
 from collections.abc import Callable, Generator, Iterable
 from time import perf_counter
 from typing import Any, Generic, TypeVar
 
+from ctrlab.util.progress import say
+
 _Item = TypeVar("_Item")
 NOTICEABLE = 0.05  # of the loop's time; a faster loader cannot save more than the share that is waited
-
-
-def _to_stderr(text: str) -> None:
-    print(text, file=sys.stderr)
 
 
 class Timed(Generic[_Item]):
@@ -67,7 +64,7 @@ class Timed(Generic[_Item]):
         )
 
 
-def timed(loader: Iterable[_Item], report: Callable[[str], object] | None = _to_stderr) -> Timed[_Item]:
+def timed(loader: Iterable[_Item], report: Callable[[str], object] | None = say) -> Timed[_Item]:
     """`for batch in ctrlab.timed(loader):` reports the share of time spent waiting when the loop ends or is left.
 
     The clock is the host's. A GPU may be working off queued steps while the host waits, so there it is an upper bound.

@@ -6,7 +6,6 @@ is that of the store in its folder has nothing to do.
 
 import json
 import os
-import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -41,7 +40,7 @@ from ctrlab.store.prepared import ROWS_FILE
 from ctrlab.store.vocab import Vocab, as_vocab
 from ctrlab.util.checks import whole_number
 from ctrlab.util.files import PathLike, digest, local_path
-from ctrlab.util.progress import progress
+from ctrlab.util.progress import progress, say
 from ctrlab.util.threads import thread_count
 
 
@@ -189,8 +188,7 @@ class _Run:
         return Store(self.out)
 
     def _say(self, message: str) -> None:
-        if not self.quiet:
-            print(message, file=sys.stderr)
+        say(message, self.quiet)
 
     @property
     def _workers_sync(self) -> bool:

@@ -1,6 +1,5 @@
 """The steps that both training loops take."""
 
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -37,11 +36,6 @@ def epoch_with_progress(batches: Batches, epoch: int, quiet: bool) -> Iterator[B
         for batch in batches:
             yield batch
             bar.update()
-
-
-def say(text: str, quiet: bool) -> None:
-    if not quiet:
-        print(text, file=sys.stderr, flush=True)
 
 
 def diverged(what: str) -> UsageError:

@@ -18,12 +18,13 @@ from ctrlab.loading.batches import Batches
 from ctrlab.logs.layout import few
 from ctrlab.store import Store
 from ctrlab.training import checkpoints, runs
-from ctrlab.training.loop import check_weights, epoch_with_progress, labelled_split, resume_batches, say
+from ctrlab.training.loop import check_weights, epoch_with_progress, labelled_split, resume_batches
 from ctrlab.training.metrics import Scores
 from ctrlab.training.options import CHECKPOINT_EVERY, DIM, HIDDEN, warn_of_no_effect
 from ctrlab.training.schema import Schema, column_names
 from ctrlab.util.checks import whole_number
 from ctrlab.util.files import PathLike, local_path
+from ctrlab.util.progress import say
 from ctrlab.widedeep.learning import DEEP_RATE, WIDE_RATE, Learner, learning_rate, rank_and_count, score
 from ctrlab.widedeep.model import Fields, WideDeep, layer_widths
 from ctrlab.widedeep.saved import CHECKPOINT, MODEL, load
