@@ -17,6 +17,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
+from ctrlab.lab import fonts
+from ctrlab.lab.point_labels import PointLabels
+
 # Okabe and Ito's colours, which stay distinct to the colour-blind, and two greys.
 BLUE = "#0072B2"
 RED = "#D55E00"
@@ -57,9 +60,20 @@ def times(ratio: float) -> str:
     return f"{rounded:,g}×"
 
 
+def ratio_text(row: pd.Series) -> str:
+    """A row's `ratio`, with its interval if it has one: "2.4× (2.1 to 2.7)". A baseline's is just "1×"."""
+    if pd.isna(row["ratio"]):
+        return ""
+    low = row.get("ratio_low", np.nan)
+    high = row.get("ratio_high", np.nan)
+    if not low < high < np.inf:
+        return times(row["ratio"])
+    return f"{times(row['ratio'])} ({times(low)[:-1]} to {times(high)[:-1]})"
+
+
 def literal(text: object) -> str:
-    """Keeps matplotlib from reading a column's or a file's name as mathematics."""
-    return str(text).replace("$", r"\$")
+    """Keeps matplotlib from reading a column's or a file's name as mathematics, or drawing it as boxes."""
+    return fonts.drawable(str(text)).replace("$", r"\$")
 
 
 def _family(name: str) -> str:
@@ -112,11 +126,19 @@ def scale(axes: Axes, xlog: int | None = None, ylog: int | None = None) -> None:
 
 
 def draw_bars(
-    axes: Axes, table: pd.DataFrame, value: str, unit: str, by: str = "method", spread: bool = True, room: float = 1.35
+    axes: Axes,
+    table: pd.DataFrame,
+    value: str,
+    unit: str,
+    by: str = "method",
+    spread: bool = True,
+    room: float = 1.35,
+    limit: float | None = None,
 ) -> None:
     """Bars from zero, with whiskers from `low` to `high` and the `ratio` where the table has them.
 
-    The axis is `room` times the longest bar, to leave space for the labels.
+    The axis is `room` times the longest bar, to leave space for the labels. It ends at `limit`, such as 100 for
+    percentages, if it would pass that.
     """
     colours = [_COLOURS.get(_family(name), GREY) for name in table[by]]
     places = np.arange(len(table))
@@ -124,21 +146,43 @@ def draw_bars(
     spread = spread and "low" in table
     if spread:
         axes.hlines(places, table["low"], table["high"], color=DARK, linewidth=1.2)
-    ends = table["high" if spread else value].fillna(0)
+    ends = table["high" if spread else value].replace(np.inf, np.nan).fillna(table[value]).fillna(0).clip(upper=limit)
     for place, (_, row), end in zip(places, table.iterrows(), ends, strict=True):
-        ratio = f"  ({times(row['ratio'])})" if spread and "ratio" in table else ""
-        text = "not measured" if pd.isna(row[value]) else short(row[value]) + ratio
+        ratio = ratio_text(row) if spread and "ratio" in table else ""
+        text = "not measured" if pd.isna(row[value]) else f"{short(row[value])}   {ratio}".strip()
         axes.annotate(text, (end, place), (4, 0), textcoords="offset points", va="center", fontsize=9)
     axes.set_yticks(places, [literal(name) for name in table[by]])
-    right = ends.max() * room or 1
+    right = min(ends.max() * room or 1, limit or np.inf)
     axes.set(xlabel=unit, xlim=(0, right), ylim=(len(table) - 0.5, -0.5))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda tick, _: short(tick)))
 
 
-def bars(table: pd.DataFrame, title: str, unit: str, value: str = "rate", by: str = "method") -> Figure:
+def bars(
+    table: pd.DataFrame, title: str, unit: str, value: str = "rate", by: str = "method", limit: float | None = None
+) -> Figure:
     figure, (axes,) = canvas(title, height=1.6 + 0.36 * len(table))
-    draw_bars(axes, table, value, unit, by)
+    draw_bars(axes, table, value, unit, by, limit=limit)
+    fonts.choose(figure)
     return figure
+
+
+def cap(axes: Axes, limit: float = 100) -> None:
+    """Ends the vertical axis at `limit` if it would pass it, with just enough room for a marker there."""
+    bottom, top = axes.get_ylim()
+    axes.set_ylim(bottom, min(top, limit + 0.02 * (limit - bottom)))
+
+
+def label_points(axes: Axes, points: Sequence[tuple[str, float, float, str]], bold: str | None = None) -> None:
+    """A name beside each (name, x, y, colour), where it covers no other. Earlier points get the nearer places."""
+    leader = {"arrowstyle": "-", "color": "#AAAAAA", "linewidth": 0.7, "shrinkA": 0, "shrinkB": 4}
+    common = {"textcoords": "offset points", "ha": "center", "va": "center", "fontsize": 9, "in_layout": False}
+    labels = []
+    for name, x, y, colour in points:
+        if np.isfinite([x, y]).all():
+            style: dict[str, Any] = common | {"color": colour, "weight": "bold" if name == bold else "normal"}
+            labels.append(axes.annotate(literal(name), (x, y), (0, 0), arrowprops=leader, **style))
+    if labels:
+        axes.add_artist(PointLabels(axes, labels))
 
 
 def label_ends(axes: Axes, ends: Sequence[tuple[str, float, float, str]]) -> None:
@@ -204,4 +248,5 @@ def lines(
     figure, (axes,) = canvas(title)
     draw_lines(axes, table, x, y, by, xlog, ylog)
     axes.set(xlabel=xlabel, ylabel=ylabel)
+    fonts.choose(figure)
     return figure

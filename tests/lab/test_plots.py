@@ -1,0 +1,52 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.text import Text
+
+from ctrlab.lab import fonts, plots
+
+
+def test_bars_give_a_ratio_with_its_interval():
+    table = pd.DataFrame({"method": ["a", "b", "c"], "rate": [10, 24, np.nan], "low": 9, "high": [11, 26, np.nan]})
+    table = table.assign(ratio=[1, 2.4, np.nan], ratio_low=[1, 2.1, np.nan], ratio_high=[1, 2.7, np.nan])
+    (axes,) = plots.bars(table, "Title", "rows").axes
+    assert [text.get_text() for text in axes.texts] == ["10   1×", "24   2.4× (2.1 to 2.7)", "not measured"]
+
+
+def test_percentages_end_at_a_hundred():
+    table = pd.DataFrame({"method": ["a"], "rate": [97], "low": [90], "high": [104]})
+    (axes,) = plots.bars(table, "Title", "%", limit=100).axes
+    assert axes.get_xlim() == (0, 100) and axes.texts[0].xy == (100, 0)
+    axes.set_ylim(0, 130)
+    plots.cap(axes)
+    assert axes.get_ylim() == (0, 102)
+
+
+@pytest.mark.parametrize("spread", [0, 0.05, 1])
+def test_labels_of_points_stay_apart_and_inside(spread):
+    figure, (axes,) = plots.canvas("Title")
+    points = 0.9 + spread * np.random.default_rng(0).uniform(-0.9, 0.1, (10, 2))
+    axes.plot(*points.T, "o")
+    axes.set(xlim=(0, 1), ylim=(0, 1))
+    plots.label_points(axes, [(f"loader number {i}", x, y, plots.BLUE) for i, (x, y) in enumerate(points)])
+    figure.draw_without_rendering()
+    boxes = [Text.get_window_extent(text) for text in axes.texts]
+    assert len(boxes) == 10 and not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+    assert all(axes.bbox.contains(*box.p0) and axes.bbox.contains(*box.p1) for box in boxes)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("has_fonts", [True, False])
+def test_names_in_any_script_are_drawn_or_spelt_out(monkeypatch, caplog, has_fonts):
+    if not has_fonts:
+        monkeypatch.setattr(fonts, "_family_with", lambda character: "DejaVu Sans" if character.isascii() else None)
+    figure, (axes,) = plots.canvas("年齢 and 나이 🙂")
+    axes.barh(["年齢", "อายุ"], [1, 2])
+    axes.set_xlabel("年齢")
+    fonts.choose(figure)
+    figure.draw_without_rendering()  # warns of each box
+    expected = "年齢" if fonts._family_with("年") else r"\u5e74\u9f62"
+    assert axes.get_yticklabels()[0].get_text() == axes.get_xlabel() == expected
+    assert not caplog.records
