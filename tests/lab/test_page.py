@@ -77,3 +77,11 @@ def test_a_table_is_shown_for_reading(tmp_path, shown):
     assert rows == ["method rate rows ratio", "<b> 1 7 1×", "2,400 12,345 2.4× (2.1 to 2.7)"]
     assert "&lt;b&gt;" in shown[-1]["text/html"]
     page.table("empty", table[:0])
+
+
+@pytest.mark.parametrize("busy", [True, False])
+def test_a_decision_says_when_the_machine_was_busy(tmp_path, monkeypatch, shown, busy):
+    monkeypatch.setattr(page_module.measure, "was_busy", lambda: busy)
+    Page("01_first", tmp_path, "rows").decide("Do.", "None.", "one")
+    assert [("machine was busy" in text) for text in shown[-1].values()] == [busy, busy]
+    assert json.loads((tmp_path / "results/01_first.json").read_text())["busy"] is busy

@@ -25,6 +25,7 @@ from ctrlab.lab import fonts, measure, plots
 from ctrlab.util.files import PathLike, local_path, write_json
 
 FIGURE_KINDS = ("svg", "png", "csv")
+BUSY = "The machine was busy with other work, so do not rely on the speeds. Run it again when the machine is idle."
 _DPI = 150
 _SHOWN_DPI = 95  # in a notebook, so that a figure of the usual width fits its column
 
@@ -183,11 +184,13 @@ class Page:
     def decide(self, decision: str, limits: str, figure: str, code: str = "") -> None:
         """End the notebook. The report's front page shows the decision, the named figure and any code to paste."""
         self._results |= {"decision": decision, "limits": limits, "figure": f"{self._number}_{figure}", "code": code}
+        self._results["busy"] = measure.was_busy()
         self._save()
+        warning = f"<p><b>{BUSY}</b></p>" if self._results["busy"] else ""
         snippet = f"<pre>{html.escape(code)}</pre>" if code else ""
         _show(
-            f"<p><b>Decision.</b> {as_html(decision)}</p>{snippet}<p><b>Limits.</b> {as_html(limits)}</p>",
-            f"Decision. {decision}\n{code}\nLimits. {limits}",
+            f"<p><b>Decision.</b> {as_html(decision)}</p>{warning}{snippet}<p><b>Limits.</b> {as_html(limits)}</p>",
+            "\n".join(part for part in (f"Decision. {decision}", warning and BUSY, code, f"Limits. {limits}") if part),
             "decision",
         )
 

@@ -14,7 +14,7 @@ from matplotlib.text import Annotation, Text
 from matplotlib.transforms import Bbox
 
 _DISTANCES = (6, 14, 24, 36, 50, 70, 95)  # in points. Beyond the first, a line leads from the label to its point.
-_DIRECTIONS = ((1, 1), (1, 0), (0, 1), (-1, 1), (1, -1), (-1, 0), (0, -1), (-1, -1))
+_DIRECTIONS = ((1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1))
 _MARKER_RADIUS = 4  # in points
 
 
@@ -37,18 +37,19 @@ class PointLabels(Artist):
         ink = self._ink()
         for label, anchor in zip(self._labels, anchors, strict=True):
             size = Text.get_window_extent(label, renderer).size  # without its leading line
-            places = list(_places_around(anchor, size, point))
+            places = _places_around(anchor, size, point)
             distance, box = min(places, key=lambda place: self._cost(place[1].padded(point), taken, ink, place[0]))
             label.xyann = tuple((box.p0 + box.size / 2 - anchor) / point)
             if label.arrow_patch:
                 label.arrow_patch.set_visible(distance > _DISTANCES[0])
             taken.append(box)
+            ink = np.concatenate([ink, np.linspace(anchor, box.p0 + box.size / 2)])  # its leading line
 
     def _cost(self, box: Bbox, taken: list[Bbox], ink: np.ndarray, distance: float) -> tuple[bool, int, float]:
         """Leaving the panel is worst, then covering a label or a point. A few steps are worth clearing a line."""
         is_inside = self._panel.bbox.contains(*box.p0) and self._panel.bbox.contains(*box.p1)
         crosses_ink = box.count_contains(ink) > 0
-        return not is_inside, box.count_overlaps(taken), distance + 40 * crosses_ink
+        return not is_inside, box.count_overlaps(taken), distance + 25 * crosses_ink
 
     def _other_texts(self, renderer: Any) -> list[Bbox]:
         others = [text for text in self._panel.texts if text not in self._labels]
