@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "run_notebook" in item.fixturenames:
+        if {"run_notebook", "rerun_notebook"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 
@@ -36,23 +36,55 @@ def samples():
     return Path(folder).resolve()
 
 
+def run_papermill(notebook, preset, out, parameters):
+    """Under the plain papermill command, in `out`, where it leaves executed.ipynb."""
+    command = [sys.executable, "-m", "papermill", notebook, out / "executed.ipynb", "--no-request-save-on-cell-execute"]
+    if preset.exists():
+        command += ["-f", preset]
+    for key, value in {"out": out, **parameters}.items():
+        command += ["-y", json.dumps({key: value})] if isinstance(value, list | dict) else ["-p", key, str(value)]
+    return subprocess.run(command, cwd=out, capture_output=True, text=True, timeout=600)
+
+
+def checked_results(name, out):
+    results = json.loads((out / "results" / f"{name}.json").read_text())
+    assert results["decision"] and results["limits"]
+    assert results["figure"] in [figure["name"] for figure in results["figures"]]
+    for figure in results["figures"]:
+        assert all((out / "figures" / f"{figure['name']}.{kind}").stat().st_size for kind in ("svg", "png", "csv"))
+    return results
+
+
 @pytest.fixture(scope="session")
 def run_notebook(tmp_path_factory):
-    """Runs a notebook's smoke preset under the plain papermill command, and returns its results."""
+    """Runs a notebook's smoke preset, and returns its results."""
 
     def run(name, folder=ROOT / "notebooks", **parameters):
-        out = tmp_path_factory.mktemp(name)
-        command = [sys.executable, "-m", "papermill", folder / f"{name}.ipynb", out / "executed.ipynb"]
-        command += ["-f", folder / f"presets/smoke/{name}.yaml"]
-        for key, value in {"out": out, **parameters}.items():
-            command += ["-p", key, str(value)]
-        done = subprocess.run(command, cwd=out, capture_output=True, text=True, timeout=400)
+        out = Path(parameters.get("out") or tmp_path_factory.mktemp(name))
+        done = run_papermill(folder / f"{name}.ipynb", folder / f"presets/smoke/{name}.yaml", out, parameters)
         assert done.returncode == 0, done.stderr[-3000:]
-        results = json.loads((out / "results" / f"{name}.json").read_text())
-        assert results["decision"] and results["limits"]
-        assert results["figure"] in [figure["name"] for figure in results["figures"]]
-        for figure in results["figures"]:
-            assert all((out / "figures" / f"{figure['name']}.{kind}").stat().st_size for kind in ("svg", "png", "csv"))
-        return results
+        return checked_results(name, out)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def rerun_notebook(tmp_path_factory):
+    """The same, and fails unless every cell can be run again: see rerunning.py. start.ipynb has no results."""
+    import nbformat
+    import rerunning
+
+    def run(name, folder=ROOT / "notebooks", **parameters):
+        out = Path(parameters.get("out") or tmp_path_factory.mktemp(name))
+        notebook = nbformat.read(folder / f"{name}.ipynb", as_version=4)
+        shared = rerunning.shared_names(notebook)
+        assert not shared, f"these names are bound in several cells (counted from 0): {shared}"
+        nbformat.write(rerunning.with_repeats(notebook, out), out / "repeated.ipynb")
+        done = run_papermill(out / "repeated.ipynb", folder / f"presets/smoke/{name}.yaml", out, parameters)
+        assert (out / "executed.ipynb").exists(), done.stderr[-3000:]
+        faults = rerunning.faults(nbformat.read(out / "executed.ipynb", as_version=4))
+        assert done.returncode == 0, "\n".join([done.stderr[-3000:], *faults[-12:]])
+        assert not faults, "\n".join(faults[:12])
+        return checked_results(name, out) if name[0].isdigit() else None
 
     return run
