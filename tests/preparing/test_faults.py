@@ -14,7 +14,7 @@ import pytest
 from logs_by_hand import assert_holds, criteo_rows, write_log
 
 import ctrlab
-from ctrlab.preparing import folder, parse, run
+from ctrlab.preparing import chunks, folder, parse, run
 from ctrlab.store import manifest, prepared, token_files
 
 OLD, NEW = criteo_rows(50), criteo_rows(300, seed=1)
@@ -71,22 +71,22 @@ def test_a_rerun_keeps_finished_parts(tmp_path, store, monkeypatch):
     days = [write_log(tmp_path / f"day_{i}", NEW[100 * i : 100 * i + 100]) for i in range(3)]
     write_log(days[2], [*NEW[200:], ["oops"]])
     with pytest.raises(ctrlab.Error, match="day_2, line 101"):
-        ctrlab.prepare(days, store.path)
+        ctrlab.prepare(days, store.path, part_bytes=30_000)
     assert_holds(ctrlab.Store(store.path), OLD)
 
     write_log(days[2], NEW[200:])
-    parsed, opener = [], parse.open_log
-    monkeypatch.setattr(parse, "open_log", lambda path: parsed.append(path.name) or opener(path))
-    assert_holds(ctrlab.prepare(days, store.path, 2), NEW, 2)
-    assert parsed == ["day_2"]
+    parsed = []
+    monkeypatch.setattr(parse, "jobs_of", lambda part: parsed.extend(part.spans) or chunks.jobs_of(part))
+    assert_holds(ctrlab.prepare(days, store.path, 2, part_bytes=30_000), NEW, 2)
+    assert [span.source.path.name for span in parsed] == ["day_2"]
 
 
-@pytest.mark.parametrize("name", ["rows.bin", "vocab/003.arrow", "part.json"])
+@pytest.mark.parametrize("name", ["rows-0.bin", "vocab/003.arrow", "part.json"])
 @pytest.mark.parametrize("kept_size", [False, True])
 def test_a_damaged_part_is_parsed_again(tmp_path, log, monkeypatch, name, kept_size):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(run, "merge_column", lambda *_, **__: 1 / 0)
-        ctrlab.prepare(log, tmp_path / "store")
+        ctrlab.prepare(log, tmp_path / "store", threads=1)
     (file,) = (tmp_path / "store").glob(f"{folder.WORK}/part-*/{name}")
     content = file.read_bytes()
     file.write_bytes(content.replace(b"3", b"2") if kept_size else content[:100])

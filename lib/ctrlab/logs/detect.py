@@ -20,7 +20,7 @@ from ctrlab.logs.plain import BadRowError, looks_like_number, split_fields
 from ctrlab.logs.roles import ColumnChoice, RoleOptions, assign_roles
 from ctrlab.util.files import PathLike, local_path
 
-_SAMPLE_LINES = 200
+SAMPLE_LINES = 200
 _SAMPLE_BYTES = 1 << 20
 _MOST_TITLE_LINES = 20
 _SVM_LINE = re.compile(rb"[-+]?[01](\.0)? +(\d+:){1,2}\S+( |$)")
@@ -49,7 +49,7 @@ def detect_layout(
         return _text_layout(path, options, delimiter, header)
     from ctrlab.logs import parquet
 
-    names, rows = parquet.head(path, _SAMPLE_LINES)
+    names, rows = parquet.head(path, SAMPLE_LINES)
     if not rows:
         raise NoRowsError(f"{path} has no rows")
     return replace(_roles(str(path), names, rows, options), delimiter="")
@@ -110,7 +110,7 @@ def _head(path: Path) -> list[bytes]:
             if line.strip():
                 filled += 1
             # Very long lines make a shorter sample, but it should reach past a title and a header.
-            if filled == _SAMPLE_LINES or (size >= _SAMPLE_BYTES and filled >= 3) or size >= 4 * MAX_LINE:
+            if filled == SAMPLE_LINES or (size >= _SAMPLE_BYTES and filled >= 3) or size >= 4 * MAX_LINE:
                 break
     return lines
 

@@ -18,20 +18,32 @@ from ctrlab.store.vocab import Vocab
 from ctrlab.util.files import digest
 
 _FIRST_ROWS = 32
+_PARQUET_ENDS = 2  # files at each end of a log
 
 
-def is_counted(source: Source, base: Vocab) -> bool:
-    return source.content_digest in base.facts["counted"]
+def counted_digests(base: Vocab | None) -> set[str]:
+    return set() if base is None else set(base.facts["counted"])
 
 
 def beginnings(sources: list[Source], base: Vocab | None) -> list[dict[str, Any]]:
     """How each file begins that `base` has counted, or that is counted now, for the manifest."""
     found = list(known_beginnings(base))
-    for source in sources:
-        if base is None or not is_counted(source, base):
-            rows = _first_rows(source)
-            found.append({"name": source.path.name, "digest": digest(rows)})
+    for source in _new_sources(sources, base):
+        found.append({"name": source.path.name, "digest": digest(_first_rows(source))})
     return found
+
+
+def _new_sources(sources: list[Source], base: Vocab | None) -> list[Source]:
+    """Those that `base` has not counted. Of many Parquet files only the first and the last few are kept.
+
+    Their first rows cost nearly as much as all their rows. A log that is written anew begins as it did, and one that
+    grows does so at its end.
+    """
+    counted = counted_digests(base)
+    new = [source for source in sources if source.content_digest not in counted]
+    parquet = [source.path for source in new if source.group_bytes]
+    passed_over = set(parquet[_PARQUET_ENDS:-_PARQUET_ENDS])
+    return [source for source in new if source.path not in passed_over]
 
 
 def known_beginnings(base: Vocab | None) -> list[dict[str, Any]]:
@@ -43,11 +55,10 @@ def counted_twice(sources: list[Source], base: Vocab) -> list[str]:
     # A store of the first release does not say how its files begin, which leaves only their names to go by.
     old_sources = [] if "beginnings" in base.manifest else base.manifest["sources"]
     old_names = {_unpacked_name(Path(source["path"])) for source in old_sources}
+    names = {known["digest"]: known["name"] for known in reversed(known_beginnings(base))}
     messages = []
-    for source in sources:
-        if is_counted(source, base):
-            continue
-        if name := _begins_like(source, base):
+    for source in _new_sources(sources, base):
+        if name := _begins_like(source, names):
             sign = f"begins with the same rows as the {name}"
         elif _unpacked_name(source.path) in old_names:
             sign = "is named like a file"
@@ -64,11 +75,11 @@ def _unpacked_name(path: Path) -> str:
     return path.stem if is_archive(path) else path.name
 
 
-def _begins_like(source: Source, base: Vocab) -> str | None:
-    """The name of a counted file whose first rows are those of `source`."""
+def _begins_like(source: Source, names: dict[str, str]) -> str | None:
+    """The name of a counted file whose first rows are those of `source`. `names` has them by the digest of those."""
     rows = _first_rows(source)
-    digests = {digest(rows[:count]) for count in range(1, len(rows) + 1)}  # the counted file may have had fewer
-    return next((known["name"] for known in known_beginnings(base) if known["digest"] in digests), None)
+    digests = (digest(rows[:count]) for count in range(len(rows), 0, -1))  # the counted file may have had fewer
+    return next((names[found] for found in digests if found in names), None)
 
 
 def _first_rows(source: Source) -> list[str]:

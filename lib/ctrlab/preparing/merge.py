@@ -47,7 +47,6 @@ class Rules:
     buckets: int | None
     base: Base | None
     extend: bool
-    counted_before: list[Path]  # files whose rows `base` has counted already
 
 
 @dataclass
@@ -62,7 +61,7 @@ class Merged:
 
 def discount_held_out(parsed: ParsedPart, split: Split) -> None:
     """Save the part's counts without its val and test rows. A part counts every row, so that it serves any split."""
-    layout = parsed.part.layout
+    layout = parsed.part.roles
     blocks = [block for block in parsed.blocks() if split.codes(block.first_row, block.first_row + block.rows).any()]
     if not blocks:
         return
@@ -191,7 +190,7 @@ def _union(column: int, parts: list[ParsedPart], rules: Rules) -> tuple[pa.Array
         old = table.size
         add(*rules.base.read(column, RARE))
     for parsed in parts:
-        new_counts = 0 if parsed.part.path in rules.counted_before else parsed.training_counts(column)
+        new_counts = 0 if parsed.is_counted else parsed.training_counts(column)
         parsed.save(f"union-{column}", add(_part_tokens(parsed, column), new_counts))
     tokens, _ = table.contents()
     return tokens, counts, old

@@ -1,35 +1,38 @@
 """The first step: parse one part of a log, and save it with provisional ids.
 
-Threads take the part's chunks in turn, and share one table of tokens for each column. Provisional ids depend on which
-thread comes first. Final ids do not, because they follow from the tokens and their counts alone.
+Threads read and parse the part's chunks at once, and share one table of tokens for each column. Provisional ids depend
+on which thread comes first. Final ids do not, because they follow from the tokens and their counts alone.
 """
 
+import bisect
+import itertools
 import json
 import shutil
 import threading
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ctrlab.logs.files import check_unchanged, open_log, reading
+from ctrlab.logs.files import check_unchanged
 from ctrlab.logs.layout import MAX_LINE
-from ctrlab.logs.parser import BadRow, Block, Parser
-from ctrlab.logs.tokens import Bytes, Ids, TokenTable, at_least
+from ctrlab.logs.parser import BadRow, Block
+from ctrlab.logs.tokens import Ids, TokenTable, at_least
 from ctrlab.preparing import planes
-from ctrlab.preparing.parts import Part, Summary, write_at
-from ctrlab.preparing.tasks import each, on_threads
-from ctrlab.store.checksums import Piece, crc32, file_crc, folder_crcs, joined
+from ctrlab.preparing.chunks import Chunk, ChunkReader, Share, jobs_of
+from ctrlab.preparing.cutting import Part
+from ctrlab.preparing.parts import Summary, rows_file, write_at
+from ctrlab.preparing.sources import Source
+from ctrlab.preparing.tasks import SharedJobs, each, on_threads
+from ctrlab.store.checksums import crc32, file_crc, folder_crcs
 from ctrlab.store.token_files import column_file, write_tokens
-from ctrlab.util.files import digest, write_json
+from ctrlab.util.files import digest
 
 _SMALL_WRITE = 1 << 18  # bytes; larger writes would take the page cache's huge pages, which the store needs more
-
-Chunk = Iterator[Block]  # some lines that have been read, and are parsed as this is advanced
 
 
 def parse_part(part: Part, threads: int, advance: Callable[[int], object] | None = None) -> Summary:
@@ -41,14 +44,14 @@ def parse_part(part: Part, threads: int, advance: Callable[[int], object] | None
     draft.mkdir()  # on a cluster, this fails if the run that asked for the part is over
     try:
         (draft / "vocab").mkdir()
-        with open(draft / "rows.bin", "wb", buffering=0) as rows_file:
-            writer = _PartWriter(part, draft, rows_file.fileno(), advance)
-            summary = writer.run(threads)
-        check_unchanged(part.path, part.fingerprint)
+        writer = _PartWriter(part, draft, advance)
+        summary = writer.run(threads)
+        for source, _, _ in part.spans:
+            check_unchanged(source.path, source.fingerprint)
         if summary.fault:
             return summary
-        facts = asdict(summary)
-        write_json(draft / "part.json", {"summary": facts, "digest": _digest(draft, facts, writer.crcs)})
+        facts = vars(summary)
+        (draft / "part.json").write_text(json.dumps({"summary": facts, "digest": _digest(draft, facts, writer.crcs)}))
         if not part.folder.exists():  # a worker that was given up for dead may have finished after all
             draft.rename(part.folder)
         return _saved_summary(part.folder)
@@ -75,97 +78,109 @@ def _digest(folder: Path, summary: dict[str, Any], known_crcs: dict[Path, int]) 
     return digest(summary, crcs)
 
 
+@dataclass
+class _ParsedChunk:
+    """Its lines count from its own start."""
+
+    blocks: list[list[int]] = field(default_factory=list)
+    lines: int = 0
+    shares: list[tuple[Source, int, int]] = field(default_factory=list)  # each file's lines and rows
+    clicks: int = 0
+    padded: int = 0
+    skipped: int = 0
+    fault: BadRow | None = None
+
+
+class _BlockFile:
+    """One thread's blocks, and its buffers for them."""
+
+    def __init__(self, folder: Path, thread: int) -> None:
+        self.path = rows_file(folder, thread)
+        self.crc = 0
+        self._thread = thread
+        self._end = 0
+        self._values = np.empty(0, np.int32)
+        self._packed = np.empty(0, np.uint8)
+
+    def space(self, width: int, rows: int) -> Ids:
+        self._values = at_least(self._values, width * rows)
+        return self._values[: width * rows].reshape(width, rows)
+
+    def append(self, columns: Ids) -> list[int]:
+        """Returns the block's entry in the summary."""
+        width, rows = columns.shape
+        self._packed = at_least(self._packed, planes.room_for(width, rows))
+        size = planes.pack(columns, self._packed)
+        offset = self._end
+        self._end += size
+        self.crc = crc32(self._packed[:size].data, self.crc)
+        with open(self.path, "ab", buffering=0) as file:
+            write_at(file.fileno(), self._packed[:size], offset, _SMALL_WRITE)
+        return [self._thread, offset, size, rows]
+
+
 class _PartWriter:
-    def __init__(self, part: Part, folder: Path, rows_file: int, advance: Callable[[int], object] | None) -> None:
+    def __init__(self, part: Part, folder: Path, advance: Callable[[int], object] | None) -> None:
         self.crcs: dict[Path, int] = {}
         self._part = part
         self._folder = folder
-        self._rows_file = rows_file
         self._advance = advance
-        self._tables = [TokenTable() for _ in part.layout.sparse]
+        self._tables = [TokenTable() for _ in part.roles.sparse]
         self._table_locks = [threading.Lock() for _ in self._tables]
-        self._local = threading.local()  # holds each thread's parser
-        self._chunks: dict[int, Summary] = {}
-        self._pieces = [Piece(0, 0, 0)]  # of rows.bin; the empty one serves a part without rows
-        self._end_lock = threading.Lock()
-        self._end = 0  # of rows.bin, where the next block goes
+        self._chunks: dict[tuple[int, int], _ParsedChunk] = {}  # by job, and by place in the job
+        self._thread_numbers = itertools.count()
 
     def run(self, threads: int) -> Summary:
-        chunks = self._text_chunks() if self._part.layout.delimiter else self._parquet_chunks()
-        on_threads(self._work, enumerate(chunks), threads)
+        reader = ChunkReader(self._part)
+        jobs = SharedJobs([reader.chunks(job) for job in jobs_of(self._part)])
+        on_threads(lambda chunks: self._work(chunks, jobs), jobs, threads)
         total = self._sum_of_chunks()
         if not total.fault:
-            self.crcs[self._folder / "rows.bin"] = joined(self._pieces).crc
             largest_first = sorted(range(len(self._tables)), key=lambda column: -self._tables[column].size)
             list(each(self._save_tokens, largest_first, threads))
         return total
 
-    def _text_chunks(self) -> Iterator[Chunk]:
-        """Reads into the buffer of whichever thread asks; that thread parses it after its turn."""
-        part = self._part
-        with open_log(part.path) as file, reading(part.path):
-            if part.stop is None:
-                file.read(part.start)
-            else:
-                file.seek(part.start)
-            while True:
-                if not hasattr(self._local, "parser"):
-                    self._local.parser = Parser(part.layout, part.on_bad_row)
-                parser = self._local.parser
-                bytes_left = None if part.stop is None else max(part.stop - file.tell(), 0)
-                if not parser.read(file, bytes_left):
-                    return
-                if part.stop is not None:
-                    part.drop_from_cache(file.fileno(), part.start, file.tell())
-                yield parser.blocks()
+    def _work(self, chunks: Iterator[tuple[tuple[int, int], Chunk]], jobs: SharedJobs[Chunk]) -> None:
+        """One thread's share."""
+        file = _BlockFile(self._folder, next(self._thread_numbers))
+        for place, chunk in chunks:
+            parsed = self._parse(chunk, file, self._folder / _bad_file(place))
+            self._chunks[place] = parsed
+            if parsed.fault:
+                jobs.end_at(place)  # the chunks before it go on, as they may hold an earlier fault
+        self.crcs[file.path] = file.crc
 
-    def _parquet_chunks(self) -> Iterator[Chunk]:
-        from ctrlab.logs import parquet
+    def _parse(self, chunk: Chunk, file: _BlockFile, bad_file: Path) -> _ParsedChunk:
+        parsed = _ParsedChunk()
+        skipped: list[BadRow] = []
+        rows = 0
+        for block in chunk.blocks:
+            parsed.lines = block.lines
+            parsed.fault = self._fault_in(block)
+            if parsed.fault:
+                break
+            if block.rows:
+                columns = file.space(self._part.width, block.rows)
+                self._encode(block, columns)
+                parsed.blocks.append(file.append(columns))
+            if self._part.roles.label is not None:
+                parsed.clicks += int(np.count_nonzero(block.numbers[0]))
+            if self._advance:
+                self._advance(block.rows)
+            rows += block.rows
+            parsed.padded += block.padded
+            skipped += block.bad
+        if skipped:
+            parsed.skipped = len(skipped)
+            bad_file.write_text(json.dumps(skipped))
+        parsed.shares = _less_skipped(chunk.shares, skipped) or [(chunk.source, parsed.lines, rows)]
+        return parsed
 
-        part = self._part
-        assert part.stop is not None
-
-        def as_chunk(batch: Any) -> Chunk:
-            yield parquet.to_block(batch, part.layout, part.path)  # a generator, so it runs after the thread's turn
-
-        for batch in parquet.batches(part.path, part.layout, range(part.start, part.stop)):
-            yield as_chunk(batch)
-
-    def _work(self, chunks: Iterator[tuple[int, Chunk]]) -> None:
-        """One thread's share. Returning early stops the other threads too."""
-        width = self._part.width
-        buffer = np.empty(0, np.int32)
-        packed = np.empty(0, np.uint8)
-        for number, blocks in chunks:
-            chunk = Summary(chunk_lines=[0])
-            self._chunks[number] = chunk
-            skipped: list[BadRow] = []
-            for block in blocks:
-                chunk.fault = self._fault_in(block)
-                if chunk.fault:
-                    return
-                if block.rows:
-                    buffer = at_least(buffer, width * block.rows)
-                    packed = at_least(packed, planes.room_for(width, block.rows))
-                    columns = buffer[: width * block.rows].reshape(width, block.rows)
-                    self._encode(block, columns)
-                    size = planes.pack(columns, packed)
-                    offset = self._append(packed[:size], block.rows)
-                    chunk.blocks.append([offset, size, block.rows])
-                if self._part.layout.label is not None:
-                    chunk.clicks += int(np.count_nonzero(block.numbers[0]))
-                chunk.chunk_lines = [block.lines]
-                chunk.padded += block.padded
-                skipped += block.bad
-            if skipped:
-                chunk.skipped = len(skipped)
-                (self._folder / f"bad-{number}.json").write_text(json.dumps(skipped))
-
-    def _fault_in(self, block: Block) -> tuple[int, str] | None:
+    def _fault_in(self, block: Block) -> BadRow | None:
         """The first bad row that ends the run. A line past the limit does so even with `skip`: its end is unknown."""
         for row in block.bad:
             if self._part.on_bad_row != "skip" or len(row.text) > MAX_LINE:
-                return row.line, row.cause
+                return row._replace(text="")
         return None
 
     def _encode(self, block: Block, columns: Ids) -> None:
@@ -182,34 +197,29 @@ class _PartWriter:
                 passed_over += 1
                 continue
             try:
-                self._tables[column].add(block.keys[column], block.texts[column], columns[numbers + column])
+                block.add_to(self._tables[column], column, columns[numbers + column])
             finally:
                 self._table_locks[column].release()
             passed_over = 0
 
-    def _append(self, packed: Bytes, rows: int) -> int:
-        """Write a block to rows.bin, and return its offset."""
-        with self._end_lock:
-            offset = self._end
-            self._end += len(packed)
-            if self._advance:
-                self._advance(rows)
-        self._pieces.append(Piece(offset, len(packed), crc32(packed.data)))
-        write_at(self._rows_file, packed, offset, _SMALL_WRITE)
-        return offset
-
     def _sum_of_chunks(self) -> Summary:
-        total = Summary()
-        for _, chunk in sorted(self._chunks.items()):
+        span_of = {span.source.path: number for number, span in enumerate(self._part.spans)}
+        total = Summary([0] * len(self._part.spans), [0] * len(self._part.spans))
+        lines_before = 0
+        for place, chunk in sorted(self._chunks.items()):
+            for source, lines, rows in chunk.shares:
+                total.span_lines[span_of[source.path]] += lines
+                total.span_rows[span_of[source.path]] += rows
             if chunk.fault:
-                line, cause = chunk.fault
-                total.fault = sum(total.chunk_lines) + line, cause
+                total.fault = chunk.fault._replace(line=lines_before + chunk.fault.line)
                 break
+            if chunk.skipped:
+                total.bad_files[_bad_file(place)] = lines_before
             total.blocks += chunk.blocks
-            total.chunk_lines += chunk.chunk_lines
             total.clicks += chunk.clicks
             total.padded += chunk.padded
             total.skipped += chunk.skipped
+            lines_before += chunk.lines
         return total
 
     def _save_tokens(self, column: int) -> None:
@@ -217,3 +227,20 @@ class _PartWriter:
         write_tokens(file, *self._tables[column].contents())
         self._tables[column] = TokenTable()  # frees the memory
         self.crcs[file] = file_crc(file)
+
+
+def _bad_file(place: tuple[int, int]) -> str:
+    job, number = place
+    return f"bad-{job}-{number}.json"
+
+
+def _less_skipped(shares: list[Share], skipped: list[BadRow]) -> list[tuple[Source, int, int]]:
+    """Each file's lines and rows."""
+    bad_lines = sorted(row.line for row in skipped)
+    found = []
+    lines_before = 0
+    for source, lines, filled_lines in shares:
+        bad = bisect.bisect(bad_lines, lines_before + lines) - bisect.bisect(bad_lines, lines_before)
+        found.append((source, lines, filled_lines - bad))
+        lines_before += lines
+    return found

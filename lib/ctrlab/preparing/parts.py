@@ -1,22 +1,19 @@
-"""A part of a log: the unit of parsing, of resuming, and of work on a cluster.
+"""A parsed part, as it waits on disk for the later steps. Its folder holds:
 
-A part is a byte range of plain text, some row groups of Parquet, or a whole compressed file. Once it is parsed, its
-folder holds:
-
-- `rows.bin`: blocks of rows in the order that threads finished them, each as `planes` of its numbers and ids;
+- `rows-N.bin`: the blocks of rows that thread N parsed, each as `planes` of its numbers and ids;
 - `vocab/NNN.arrow`: each column's tokens and counts, by provisional id;
-- `bad-N.json`: the rows that chunk N skipped;
+- `bad-*.json`: the rows that a chunk skipped;
 - `part.json`: the `Summary`, and a digest of it and of the other files.
 
-The folder gets its name only when it is complete.
+The folder gets its name only when it is complete. A part numbers its lines from 1, straight through its files.
 """
 
+import bisect
 import itertools
 import json
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,62 +21,35 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ctrlab.errors import DataError
-from ctrlab.logs.files import is_plain_text
-from ctrlab.logs.layout import MAX_LINE, Layout
 from ctrlab.logs.parser import BadRow
 from ctrlab.logs.tokens import Bytes, Ids, Words, at_least
 from ctrlab.preparing import planes
+from ctrlab.preparing.cutting import Part
 from ctrlab.store.token_files import column_file, read_tokens
-from ctrlab.util.files import digest, replacing
-
-PART_BYTES = 1 << 31
-_VERSION = 2  # of a part's folder; a run parses again what another version has left
-
-
-@dataclass(frozen=True)
-class Part:
-    path: Path
-    fingerprint: dict[str, Any]
-    layout: Layout
-    on_bad_row: str
-    start: int  # bytes of text, or row groups
-    stop: int | None  # None to read a compressed file to its end
-    work: Path
-
-    @cached_property
-    def folder(self) -> Path:
-        facts = str(self.path), self.fingerprint, asdict(self.layout), self.on_bad_row, self.start, self.stop
-        return self.work / f"part-{digest(_VERSION, facts)}"
-
-    @property
-    def width(self) -> int:
-        """The values in a row."""
-        return len(self.layout.numbers) + len(self.layout.sparse)
-
-    def drop_from_cache(self, file: int, start: int, stop: int) -> None:
-        """For bytes that the run is done with. In a long log they would push out of the page cache what it needs."""
-        if self.fingerprint["bytes"] > PART_BYTES and hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(file, start, stop - start, os.POSIX_FADV_DONTNEED)
+from ctrlab.util.files import replacing
 
 
 @dataclass
 class Summary:
-    """What parsing found, in a part or in one chunk of it."""
+    """What parsing found in a part."""
 
-    blocks: list[list[int]] = field(default_factory=list)  # in the log's order: offset in rows.bin, bytes, rows
-    chunk_lines: list[int] = field(default_factory=list)
+    span_lines: list[int]
+    span_rows: list[int]
+    blocks: list[list[int]] = field(default_factory=list)  # in the log's order: thread, offset, bytes, rows
+    bad_files: dict[str, int] = field(default_factory=dict)  # in the log's order, with the lines before each's chunk
     clicks: int = 0
     padded: int = 0
     skipped: int = 0
-    fault: tuple[int, str] | None = None  # the line, from the start of the part or chunk, and the cause
+    fault: BadRow | None = None  # the first bad row that ends the run
 
     @property
     def rows(self) -> int:
-        return sum(rows for _, _, rows in self.blocks)
+        return sum(self.span_rows)
 
 
 class SavedBlock(NamedTuple):
     first_row: int  # in the whole log
+    thread: int
     offset: int
     size: int
     rows: int
@@ -92,13 +62,14 @@ class ParsedPart:
     part: Part
     summary: Summary
     first_row: int
+    is_counted: bool  # whether the vocabulary that is being extended has counted its rows already
     scratch: Path  # this run's arrays about this part, which `save` writes and `load` reads
 
     def blocks(self) -> list[SavedBlock]:
         blocks = []
         first_row = self.first_row
-        for offset, size, rows in self.summary.blocks:
-            blocks.append(SavedBlock(first_row, offset, size, rows))
+        for thread, offset, size, rows in self.summary.blocks:
+            blocks.append(SavedBlock(first_row, thread, offset, size, rows))
             first_row += rows
         return blocks
 
@@ -121,35 +92,9 @@ class ParsedPart:
         return np.fromfile(self.scratch / name, dtype)
 
 
-def cut_points(path: Path, layout: Layout, part_bytes: int) -> list[tuple[int, int | None]]:
-    """The `start` and `stop` of each part of a file."""
-    if not layout.delimiter:
-        return list(itertools.pairwise(_row_group_cuts(path, part_bytes)))
-    if not is_plain_text(path):
-        return [(layout.start, None)]
-    return list(itertools.pairwise(_line_cuts(path, layout.start, part_bytes)))
-
-
-def _row_group_cuts(path: Path, part_bytes: int) -> list[int]:
-    from ctrlab.logs.parquet import row_group_sizes
-
-    sizes = [size for _, size in row_group_sizes(path)]
-    bytes_before = np.cumsum(sizes) - sizes
-    _, first_groups = np.unique(bytes_before // part_bytes, return_index=True)
-    return [*first_groups.tolist(), len(sizes)]
-
-
-def _line_cuts(path: Path, start: int, part_bytes: int) -> list[int]:
-    size = path.stat().st_size
-    cuts = [start]
-    with open(path, "rb") as file:
-        while size - cuts[-1] > part_bytes:
-            file.seek(cuts[-1] + part_bytes - 1)
-            rest_of_line = file.readline(MAX_LINE + 2)
-            if len(rest_of_line) > MAX_LINE + 1 or file.tell() >= size:
-                break  # a line that is too long stays whole, for the parser to report
-            cuts.append(file.tell())
-    return [*cuts, size]
+def rows_file(folder: Path, thread: int) -> Path:
+    """Each thread has its own, since a file takes only one write at a time."""
+    return folder / f"rows-{thread}.bin"
 
 
 def write_at(file: int, array: Ids | Bytes, offset: int, most: int | None = None) -> None:
@@ -165,27 +110,28 @@ def read_blocks(part: Part, blocks: Iterable[SavedBlock], last_use: bool = False
     """Each block's first row, and its values as `[columns, rows]` in a buffer that the next one reuses."""
     buffer = np.empty(0, np.int32)
     packed = np.empty(0, np.uint8)
-    with open(part.folder / "rows.bin", "rb", buffering=0) as file:
-        for first_row, offset, size, rows in blocks:
-            buffer = at_least(buffer, part.width * rows)
-            packed = at_least(packed, planes.room_for(part.width, rows))
+    for first_row, thread, offset, size, rows in blocks:
+        buffer = at_least(buffer, part.width * rows)
+        packed = at_least(packed, planes.room_for(part.width, rows))
+        with open(rows_file(part.folder, thread), "rb", buffering=0) as file:
             if os.preadv(file.fileno(), [packed[:size].data], offset) != size:
                 raise DataError(f"{file.name} was cut short. Run again.")
             if last_use:
                 part.drop_from_cache(file.fileno(), offset, offset + size)
-            block = buffer[: part.width * rows].reshape(part.width, rows)
-            planes.unpack(packed, block)
-            yield first_row, block
+        block = buffer[: part.width * rows].reshape(part.width, rows)
+        planes.unpack(packed, block)
+        yield first_row, block
 
 
-def skipped_rows(part: Part, summary: Summary) -> Iterator[BadRow]:
-    """With their lines counted from the start of the part."""
-    if not summary.skipped:
-        return
-    lines_before = 0
-    for chunk, lines in enumerate(summary.chunk_lines):
-        file = part.folder / f"bad-{chunk}.json"
-        if file.exists():
-            for line, cause, text in json.loads(file.read_text()):
-                yield BadRow(lines_before + line, cause, text)
-        lines_before += lines
+def bad_rows(part: Part, summary: Summary) -> Iterator[tuple[int, BadRow]]:
+    """The fault, or else the rows that were skipped. Each comes with its span, from whose start its line is counted."""
+    lines_before = list(itertools.accumulate(summary.span_lines[:-1], initial=0))
+    for row in [summary.fault] if summary.fault else _skipped_rows(part, summary):
+        span = bisect.bisect_left(lines_before, row.line) - 1
+        yield span, row._replace(line=row.line - lines_before[span])
+
+
+def _skipped_rows(part: Part, summary: Summary) -> Iterator[BadRow]:
+    for name, lines_before in summary.bad_files.items():
+        for line, cause, text in json.loads((part.folder / name).read_text()):
+            yield BadRow(lines_before + line, cause, text)

@@ -65,7 +65,7 @@ def rewrite_part(
     sync: bool = False,
 ) -> Rewritten:
     part = parsed.part
-    final_ids = [parsed.load(f"ids-{column}") for column in range(len(part.layout.sparse))]
+    final_ids = [parsed.load(f"ids-{column}") for column in range(len(part.roles.sparse))]
     blocks = parsed.blocks()
     stretches = [blocks[first : first + _STRETCH_BLOCKS] for first in range(0, len(blocks), _STRETCH_BLOCKS)]
     results: list[Rewritten] = []
@@ -75,7 +75,7 @@ def rewrite_part(
         for stretch in own_stretches:
             writer.begin_at(stretch[0].first_row)
             for first_row, block in read_blocks(part, stretch, last_use=True):
-                for final, ids in zip(final_ids, block[len(part.layout.numbers) :], strict=True):
+                for final, ids in zip(final_ids, block[len(part.roles.numbers) :], strict=True):
                     _renumber(ids, final)
                 writer.append(block, first_row)
                 if advance:
@@ -83,7 +83,7 @@ def rewrite_part(
             results.append(writer.finish())
 
     with open(file, "r+b", buffering=0) as target:
-        on_threads(work, stretches, threads)
+        on_threads(work, iter(stretches), threads)
     if sync:
         force_to_disk(file)
     return summed(results)

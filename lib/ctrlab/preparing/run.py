@@ -5,28 +5,31 @@ is that of the store in its folder has nothing to do.
 """
 
 import json
+import math
 import os
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from ctrlab.errors import DataError, DataWarning, Error
-from ctrlab.logs.detect import detect_layout
+from ctrlab.logs.alike import LayoutFinder
 from ctrlab.logs.files import Logs, check_unchanged
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.roles import ColumnChoice
 from ctrlab.preparing import counted, folder
+from ctrlab.preparing.chunks import jobs_of
+from ctrlab.preparing.cutting import PART_BYTES, Part, cut_into_parts
 from ctrlab.preparing.data_warnings import data_warnings
 from ctrlab.preparing.fingerprints import store_fingerprint, vocab_fingerprint
 from ctrlab.preparing.merge import Base, Merged, Rules, discount_held_out, merge_column
 from ctrlab.preparing.named_splits import follow_file_names
 from ctrlab.preparing.parse import parse_part
-from ctrlab.preparing.parts import PART_BYTES, ParsedPart, Part, cut_points, skipped_rows
+from ctrlab.preparing.parts import ParsedPart, bad_rows
 from ctrlab.preparing.rewrite import create_rows_file, rewrite_part, summed
 from ctrlab.preparing.settings import Settings
 from ctrlab.preparing.sources import Source, find_sources
@@ -91,7 +94,7 @@ def prepare(
     options: dict[str, Any] = dict(
         label=label, dense=dense, sparse=sparse, ignore=ignore, delimiter=delimiter, header=header
     )
-    sources = find_sources(logs, lambda file: layout or detect_layout(file, **options), base)
+    sources = find_sources(logs, LayoutFinder(layout, options), base, threads)
     sources, settings, about_file_names = follow_file_names(sources, settings)
     _warn(about_file_names)
     _warn(settings.without_effect(base))
@@ -145,7 +148,7 @@ class _Run:
         """The store in the folder, if this run would only write it again and it shows no damage."""
         if not (self.out / manifest.NAME).exists():
             return None
-        recipe = self._recipe_facts()["recipe"]
+        recipe = self._recipe_facts["recipe"]
         try:
             store = Store(self.out)
             if store.manifest["recipe"] != recipe:
@@ -163,11 +166,12 @@ class _Run:
         first = self.sources[0]
         others = f" and {len(self.sources) - 1} more" if len(self.sources) > 1 else ""
         self._say(f"{first.path.name}{others}: {first.layout}")
-        parts = self._cut_into_parts()
+        work = self.out / folder.WORK
+        parts = cut_into_parts(self.sources, self.part_bytes, self.settings.on_bad_row, work, self._is_counted)
         with folder.workspace(self.out, keep={part.folder for part in parts}) as scratch:
             draft = scratch / "store"
             parsed = self._parse(parts, scratch, draft / "bad_rows.jsonl")
-            contents = self._recipe_facts() | self._totals(parsed)
+            contents = self._recipe_facts | self._totals(parsed)
 
             split = self._plan_split(parsed)
             contents["splits"] = {} if split is None else split.save(draft)
@@ -180,7 +184,8 @@ class _Run:
 
             row_hash_sum = self._rewrite(parsed, contents["rows"], draft / ROWS_FILE)
             contents["fingerprint"] = store_fingerprint(contents, row_hash_sum, split)
-            contents["warnings"] = data_warnings(contents, merged, self.base is not None, rules.counted_before)
+            counted_before = [source.path for source in self.sources if self._is_counted(source)]
+            contents["warnings"] = data_warnings(contents, merged, self.base is not None, counted_before)
 
             for source in self.sources:
                 check_unchanged(source.path, source.fingerprint)
@@ -199,41 +204,55 @@ class _Run:
         """What a task calls to show its progress. A cluster's tasks cannot reach the bar."""
         return bar.update if self.client is None else None
 
+    @cached_property
     def _recipe_facts(self) -> Manifest:
-        sources = [source.facts() for source in self.sources]
+        sources = [source.facts for source in self.sources]
         settings = self.settings.facts()
         base = None if self.base is None else self.base.facts
         return {"recipe": digest(sources, settings, base), "settings": settings, "sources": sources}
 
-    def _cut_into_parts(self) -> list[Part]:
-        work = self.out / folder.WORK
-        on_bad_row = self.settings.on_bad_row
-        parts = []
-        for source in self.sources:
-            for start, stop in cut_points(source.path, source.layout, self.part_bytes):
-                parts.append(Part(source.path, source.fingerprint, source.layout, on_bad_row, start, stop, work))
-        return parts
+    def _is_counted(self, source: Source) -> bool:
+        return self.settings.extend and source.content_digest in self._counted_digests
+
+    @cached_property
+    def _counted_digests(self) -> set[str]:
+        return counted.counted_digests(self.base)
+
+    def _threads_for(self, parts: list[Part]) -> tuple[int, int]:
+        """How many parts to parse at once, and the threads of each.
+
+        One at a time takes the least memory, but a part that is one compressed file cannot keep many threads busy.
+        """
+        if self.client is not None or not all(span.stop is None for part in parts[:-1] for span in part.spans):
+            return 1, self.threads
+        most_jobs = max(len(jobs_of(part)) for part in parts)
+        at_once = min(math.ceil(self.threads / most_jobs), len(parts))
+        fewest = min(self.threads, 2)  # one can unpack while the other parses, when the other parts are done
+        return at_once, max(math.ceil(self.threads / at_once), fewest)
 
     def _parse(self, parts: list[Part], scratch: Path, bad_rows_file: Path) -> list[ParsedPart]:
         parsed: list[ParsedPart] = []
         rows = 0
         lines_before = {source.path: source.layout.lines_before for source in self.sources}
-        with progress("parsing", None, "rows", self.quiet) as bar, open(bad_rows_file, "w") as bad_rows:
-            task = partial(parse_part, threads=self.threads, advance=self._advance(bar))
-            with closing(each(task, parts, 1, self.client)) as summaries:
+        at_once, threads = self._threads_for(parts)
+        with progress("parsing", None, "rows", self.quiet) as bar, open(bad_rows_file, "w") as listed:
+            task = partial(parse_part, threads=threads, advance=self._advance(bar))
+            with closing(each(task, parts, at_once, self.client)) as summaries:
                 for part, summary in zip(parts, summaries, strict=True):
-                    if summary.fault:
-                        line, cause = summary.fault
-                        raise _bad_row_error(part, lines_before[part.path] + line, cause)
-                    for row in skipped_rows(part, summary):
-                        in_file = row._replace(line=lines_before[part.path] + row.line)
-                        print(json.dumps({"file": str(part.path), **in_file._asdict()}), file=bad_rows)
+                    for span, row in bad_rows(part, summary):
+                        source = part.spans[span].source
+                        in_file = row._replace(line=lines_before[source.path] + row.line)
+                        if summary.fault:
+                            raise _bad_row_error(source, in_file.line, row.cause)
+                        print(json.dumps({"file": str(source.path), **in_file._asdict()}), file=listed)
+                    for (source, _, _), lines in zip(part.spans, summary.span_lines, strict=True):
+                        lines_before[source.path] += lines
                     part_scratch = scratch / f"part-{len(parsed)}"
                     part_scratch.mkdir()
-                    parsed.append(ParsedPart(part, summary, rows, part_scratch))
+                    is_counted = self._is_counted(part.spans[0].source)
+                    parsed.append(ParsedPart(part, summary, rows, is_counted, part_scratch))
                     rows += summary.rows
-                    lines_before[part.path] += sum(summary.chunk_lines)
-                    bar.update(rows - bar.n)
+                    bar.update(max(rows - bar.n, 0))
         if not rows:
             raise _no_rows_error(parsed)
         return parsed
@@ -257,7 +276,8 @@ class _Run:
             return None
         file_rows: Counter[Path] = Counter()
         for one in parsed:
-            file_rows[one.part.path] += one.summary.rows
+            for span, rows in zip(one.part.spans, one.summary.span_rows, strict=True):
+                file_rows[span.source.path] += rows
         return Split.plan(
             settings.shares, settings.split_by, list(file_rows.values()), settings.seed, settings.segment_rows
         )
@@ -266,15 +286,13 @@ class _Run:
         settings = self.settings
         base = self.base
         if base is None:
-            return Rules(settings.min_count or 1, settings.max_size, settings.buckets, None, False, [])
-        counted_before = [source.path for source in self.sources if counted.is_counted(source, base)]
+            return Rules(settings.min_count or 1, settings.max_size, settings.buckets, None, False)
         return Rules(
             min_count=settings.min_count or base.facts["min_count"],
             max_size=settings.max_size or base.facts["max_size"],
             buckets=base.facts["buckets"],
             base=Base(base.folder, base.manifest.get("crc32", {})),
             extend=settings.extend,
-            counted_before=counted_before if settings.extend else [],
         )
 
     def _merge(self, parsed: list[ParsedPart], rules: Rules, draft: Path) -> list[Merged]:
@@ -335,9 +353,9 @@ class _Run:
         return total.row_hash_sum
 
 
-def _bad_row_error(part: Part, line: int, cause: str) -> DataError:
-    unit = "line" if part.layout.delimiter else "row"
-    message = f"{part.path}, {unit} {line}: {cause}."
+def _bad_row_error(source: Source, line: int, cause: str) -> DataError:
+    unit = "line" if source.layout.delimiter else "row"
+    message = f"{source.path}, {unit} {line}: {cause}."
     cannot_be_skipped = "limit of" in cause
     has_its_own_remedy = "--on-bad-row" in cause
     if cannot_be_skipped or has_its_own_remedy:
@@ -346,8 +364,8 @@ def _bad_row_error(part: Part, line: int, cause: str) -> DataError:
 
 
 def _no_rows_error(parsed: list[ParsedPart]) -> DataError:
-    message = f"{parsed[0].part.path} has no good rows"
+    message = f"{parsed[0].part.spans[0].source.path} has no good rows"
     for one in parsed:
-        for row in skipped_rows(one.part, one.summary):
+        for _, row in bad_rows(one.part, one.summary):
             return DataError(f"{message}. In the first, {row.cause}.")
     return DataError(message)

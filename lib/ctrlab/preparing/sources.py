@@ -5,14 +5,17 @@ here with the same `dense` and `sparse` in the same order, which is the store's.
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from ctrlab.errors import DataError, UsageError
+from ctrlab.logs.alike import LayoutFinder
 from ctrlab.logs.detect import NoRowsError
-from ctrlab.logs.files import Logs, find_files, fingerprint
+from ctrlab.logs.files import Logs, find_files
+from ctrlab.logs.files.glances import Glance, glances
 from ctrlab.logs.layout import Layout, few
 from ctrlab.store.vocab import Vocab
 from ctrlab.util.files import digest
@@ -23,44 +26,67 @@ class Source:
     path: Path
     fingerprint: dict[str, Any]
     layout: Layout
+    is_compressed: bool
+    group_bytes: tuple[int, ...]  # of each row group, unpacked; empty for text
 
-    @property
+    @cached_property
     def content_digest(self) -> str:
         """The same for a copy of the file."""
         return digest(self.fingerprint["bytes"], self.fingerprint["ends_sha256"])
 
+    @cached_property
     def facts(self) -> dict[str, Any]:
         """As the manifest records them."""
-        return {"path": str(self.path), **self.fingerprint, "layout": asdict(self.layout)}
+        return {"path": str(self.path), **self.fingerprint, "layout": _layout_facts(self.layout)}
 
 
-def find_sources(logs: Logs, layout_of: Callable[[Path], Layout], base: Vocab | None) -> list[Source]:
+@lru_cache
+def _layout_facts(layout: Layout) -> dict[str, Any]:
+    return asdict(layout)
+
+
+def find_sources(logs: Logs, layouts: LayoutFinder, base: Vocab | None, threads: int) -> list[Source]:
     """The columns come in the first file's order, except that the sparse ones follow `base` if there is one."""
-    sources = _with_rows(find_files(logs), layout_of)
+    sources = _with_rows(find_files(logs), layouts, threads)
     _refuse_repeats(sources)
     first = sources[0]
-    for source in sources[1:]:
-        _require_same_columns(source, first)
+    checked = {first.layout}
+    for source in sources:
+        if source.layout not in checked:
+            _require_same_columns(source, first)
+            checked.add(source.layout)
     sparse = first.layout.sparse
     if base is not None:
         _require_columns_of(base, first)
         sparse = tuple(base)
-    return [
-        replace(source, layout=replace(source.layout, dense=first.layout.dense, sparse=sparse)) for source in sources
-    ]
+    in_order = {layout: replace(layout, dense=first.layout.dense, sparse=sparse) for layout in checked}
+    return [replace(source, layout=in_order[source.layout]) for source in sources]
 
 
-def _with_rows(files: list[Path], layout_of: Callable[[Path], Layout]) -> list[Source]:
+def _with_rows(files: list[Path], layouts: LayoutFinder, threads: int) -> list[Source]:
     sources = []
-    for file in files:
+    for glance in glances(files, threads):
         try:
-            sources.append(Source(Path(os.path.abspath(file)), fingerprint(file), layout_of(file)))
+            sources.append(_source(glance, layouts.layout_of(glance)))
         except NoRowsError:
             if len(files) == 1:  # among several, an empty file is ordinary: Spark writes one for an empty partition
                 raise
     if not sources:
         raise DataError(f"none of the {len(files)} files has any rows")
     return sources
+
+
+def _source(glance: Glance, layout: Layout) -> Source:
+    path = Path(os.path.abspath(glance.path))
+    group_bytes: tuple[int, ...] = ()
+    if not layout.delimiter:
+        if glance.footer is None:
+            raise DataError(f"{path} is not Parquet, as its layout says")
+        groups = range(glance.footer.num_row_groups)
+        group_bytes = tuple(max(glance.footer.row_group(group).total_byte_size, 1) for group in groups)
+        if not group_bytes:
+            raise NoRowsError(f"{path} has no rows")
+    return Source(path, glance.fingerprint, layout, glance.is_compressed, group_bytes)
 
 
 def _refuse_repeats(sources: list[Source]) -> None:

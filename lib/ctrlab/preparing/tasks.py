@@ -6,12 +6,13 @@ A cluster may run a task twice, after an error or the loss of a worker, so every
 import threading
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError
 from contextlib import suppress
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
 from ctrlab.errors import DataWarning, Error
-from ctrlab.util.threads import prefetched
+from ctrlab.util.threads import is_abandoned, prefetched
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -19,36 +20,88 @@ _RETRIES = 2
 _POLL_SECONDS = 2.0  # between looks at a cluster that has not delivered
 
 
-def on_threads(worker: Callable[[Iterator[_Item]], None], items: Iterable[_Item], threads: int) -> None:
-    """Run `worker` on each thread, over items that they take in turns. An error or an interrupt stops them all.
+def on_threads(worker: Callable[[Iterator[_Item]], None], shared: Iterable[_Item], threads: int) -> None:
+    """Run `worker` on each thread, over the items that it gets from `shared`. An error or an interrupt stops them all.
 
-    Unlike `each`, this lets a thread keep its buffers from one item to the next, and `items` is advanced by the thread
-    that will work on the item.
+    Unlike `each`, this lets a thread keep its buffers from one item to the next. `shared` must give each item to one
+    thread only, as a list's iterator and `SharedJobs` do.
     """
-    source = iter(items)
-    turn = threading.Lock()
-    stopped = threading.Event()
+    failed = threading.Event()
 
     def own_items() -> Iterator[_Item]:
-        with suppress(StopIteration):
-            while not stopped.is_set():
-                with turn:
-                    item = next(source)
-                yield item
+        for item in shared:
+            if failed.is_set() or is_abandoned():
+                raise _StoppedError
+            yield item
 
-    def work() -> None:
+    def work(_: int) -> None:
         try:
             worker(own_items())
-        finally:
-            stopped.set()
+        except _StoppedError:
+            if is_abandoned():  # the caller must not take the work for done; otherwise it gets the other thread's error
+                raise
+        except BaseException:
+            failed.set()
+            raise
 
-    with ThreadPoolExecutor(threads) as pool:
-        try:
-            futures = [pool.submit(work) for _ in range(threads)]
-            for future in futures:
-                future.result()
-        finally:
-            stopped.set()
+    list(each(work, range(threads), threads))
+
+
+class _StoppedError(Exception):
+    """Ends a thread whose work is no longer wanted."""
+
+
+@dataclass
+class _Job(Generic[_Item]):
+    number: int
+    items: Iterator[_Item]
+    turn: threading.Lock = field(default_factory=threading.Lock)
+    given: int = 0  # items so far
+    threads: int = 0  # that have joined it
+
+
+class SharedJobs(Generic[_Item]):
+    """Jobs that each make their items in turn, such as the chunks of a compressed file. Each thread iterates over this.
+
+    A thread begins a job of its own while there is one, and then joins the job that has the fewest threads. So several
+    files are unpacked at once, and a single one is unpacked by one thread while the others parse.
+    """
+
+    def __init__(self, jobs: Iterable[Iterator[_Item]]) -> None:
+        self._waiting = (_Job(number, items) for number, items in enumerate(jobs))
+        self._running: dict[int, _Job[_Item]] = {}
+        self._lock = threading.Lock()
+        self._last: tuple[int, int] | None = None
+
+    def __iter__(self) -> Iterator[tuple[tuple[int, int], _Item]]:
+        """Each item with its place: its job's number, and its own in that job."""
+        while job := self._join():
+            while placed := self._next_of(job):
+                yield placed
+            with self._lock:
+                self._running.pop(job.number, None)
+
+    def end_at(self, place: tuple[int, int]) -> None:
+        """Give out no more items that come after this one."""
+        with self._lock:
+            self._last = min(place, self._last or place)
+
+    def _join(self) -> _Job[_Item] | None:
+        with self._lock:
+            job = next(self._waiting, None) or min(self._running.values(), key=lambda job: job.threads, default=None)
+            if job:
+                job.threads += 1
+                self._running[job.number] = job
+            return job
+
+    def _next_of(self, job: _Job[_Item]) -> tuple[tuple[int, int], _Item] | None:
+        with job.turn:
+            place = (job.number, job.given)
+            if self._last and place > self._last:
+                return None
+            item = next(job.items, None)
+            job.given += 1
+        return None if item is None else (place, item)
 
 
 def each(

@@ -110,17 +110,23 @@ def reading(path: PathLike) -> Iterator[None]:
 
 def fingerprint(path: PathLike) -> dict[str, Any]:
     """A file's size, times and two ends, so the cost is the same at any size. Stores and line indexes keep these."""
+    facts, _ = fingerprint_and_head(path)
+    return facts
+
+
+def fingerprint_and_head(path: PathLike) -> tuple[dict[str, Any], bytes]:
     with open(path, "rb") as file:
         status = os.fstat(file.fileno())
-        ends = file.read(_SAMPLED_BYTES)
+        head = file.read(_SAMPLED_BYTES)
         file.seek(max(status.st_size - _SAMPLED_BYTES, 0))
-        ends += file.read(_SAMPLED_BYTES)
-    return {
+        tail = file.read(_SAMPLED_BYTES)
+    facts = {
         "bytes": status.st_size,
         "mtime_ns": status.st_mtime_ns,
         "ctime_ns": status.st_ctime_ns,  # catches an edit that restores the mtime
-        "ends_sha256": hashlib.sha256(ends).hexdigest()[:16],
+        "ends_sha256": hashlib.sha256(head + tail).hexdigest()[:16],
     }
+    return facts, head
 
 
 def check_unchanged(path: PathLike, before: dict[str, Any]) -> None:

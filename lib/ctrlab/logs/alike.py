@@ -1,0 +1,122 @@
+"""The layouts of many files, detected once for each way in which they are written.
+
+Detection takes as long as parsing several megabytes. So a file gets the layout of an earlier one if the two have the
+same *outline*: the header, and all that detection judges from the rows, in brief. Any other file is detected in full.
+"""
+
+from collections.abc import Hashable
+from contextlib import suppress
+from typing import Any
+
+from ctrlab.logs.detect import SAMPLE_LINES, detect_layout
+from ctrlab.logs.dialect import is_quoted, is_spaced
+from ctrlab.logs.files.glances import Glance
+from ctrlab.logs.known_logs import is_numbering
+from ctrlab.logs.layout import DELIMITERS, Layout
+from ctrlab.logs.plain import BadRowError, is_missing, looks_like_number, split_fields
+
+_OUTLINED_LINES = 8
+_MOST_HEADERS = 8  # that a file is compared with, so that a log whose every file has its own title stays linear
+_BINARY = {b"0", b"1", b"0.0", b"1.0", b"true", b"false", b"True", b"False"}
+_NUMBER_BYTES = b"0123456789+-., "
+
+
+class LayoutFinder:
+    def __init__(self, given: Layout | None, options: dict[str, Any]) -> None:
+        """`options` are those of `detect_layout`. A layout that is `given` holds for every file."""
+        self._given = given
+        self._options = options
+        self._headers: dict[tuple[bytes, str], None] = {}  # with their delimiters, the newest last
+        self._known: dict[Hashable, Layout] = {}  # by outline
+
+    def layout_of(self, file: Glance) -> Layout:
+        if self._given:
+            return self._given
+        if file.footer is not None:
+            return self._parquet_layout(file)
+        for header, delimiter in list(self._headers)[-_MOST_HEADERS:]:
+            if layout := self._known.get(_text_outline(file.head, header, delimiter)):
+                return layout
+        layout = detect_layout(file.path, **self._options)
+        header = file.head[: layout.start]
+        if outline := _text_outline(file.head, header, layout.delimiter):
+            self._headers[header, layout.delimiter] = None
+            self._known[outline] = layout
+        return layout
+
+    def _parquet_layout(self, file: Glance) -> Layout:
+        outline = _parquet_outline(file.footer)
+        if outline not in self._known:
+            self._known[outline] = detect_layout(file.path, **self._options)
+        return self._known[outline]
+
+
+def _parquet_outline(footer: Any) -> Hashable:
+    """The schema, and which of the places where a label may stand hold only 0 and 1."""
+    if not footer.num_rows:
+        return None  # detection will say so
+    group = footer.row_group(0)
+    edges = []
+    for position in _edges(footer.num_columns):
+        statistics = group.column(position).statistics
+        edges.append(bool(statistics and statistics.has_min_max and {statistics.min_raw, statistics.max_raw} <= {0, 1}))
+    _, _, schema = str(footer.schema).partition("\n")  # its first line holds its address
+    return schema, tuple(edges)
+
+
+def _text_outline(head: bytes, header: bytes, delimiter: str) -> Hashable:
+    """None unless `header` is followed by a few rows of one width, which cannot be taken for a title or a header."""
+    if not head.startswith(header):
+        return None
+    text = head[len(header) :]
+    lines = _first_lines(text, _OUTLINED_LINES)
+    if not lines or text.startswith(b"\xef\xbb\xbf"):
+        return None
+    # Between tabs, a quote means something only if many rows show that it does.
+    quoted = b'"' in text and is_quoted(_first_lines(head, SAMPLE_LINES), delimiter)
+    sample = b"".join(lines)
+    spaced = b" " in sample and is_spaced(lines, delimiter)
+    rows = []
+    with suppress(BadRowError):
+        rows = [split_fields(line, delimiter.encode(), quoted, spaced) for line in lines]
+    if len(set(map(len, rows))) != 1 or len(rows[0]) < 2 or not (header.strip(b"\xef\xbb\xbf") or _is_data(rows[0])):
+        return None
+
+    columns = list(zip(*rows, strict=True))
+    edges = tuple(_kind(columns[position]) for position in _edges(len(columns)))
+    first_tokens = next((position for position, values in enumerate(columns) if _has_tokens(values)), None)
+    marks = tuple(mark.encode() in sample for mark in (*DELIMITERS, "."))
+    return header, delimiter, quoted and delimiter == "\t", spaced, marks, len(columns), edges, first_tokens
+
+
+def _first_lines(text: bytes, count: int) -> list[bytes]:
+    """Without their ends. A last one that has none may have been cut, and is left out."""
+    lines = []
+    start = 0
+    while len(lines) < count and (end := text.find(b"\n", start)) >= 0:
+        lines.append(text[start:end].removesuffix(b"\r"))
+        start = end + 1
+    return lines
+
+
+def _is_data(row: list[bytes]) -> bool:
+    """A header has no numbers, unless it counts the columns."""
+    fields = b"\n".join(row).decode(errors="replace").split("\n")
+    return any(map(looks_like_number, fields)) and not is_numbering(fields)
+
+
+def _edges(width: int) -> list[int]:
+    """Where a label, an id or a trailing delimiter may be. They shift the other columns of a log without names."""
+    return [*range(min(width - 1, 3)), width - 1]
+
+
+def _kind(values: tuple[bytes, ...]) -> str:
+    if not any(values):
+        return "empty"
+    return "binary" if _BINARY.issuperset(values) else "other"
+
+
+def _has_tokens(values: tuple[bytes, ...]) -> bool:
+    if not b"".join(values).translate(None, _NUMBER_BYTES):
+        return False
+    return any(not is_missing(value) and not looks_like_number(value.decode(errors="replace")) for value in values)

@@ -1,0 +1,44 @@
+"""All that is needed of a file before its rows are read, from one short look at it. A log may have thousands."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ctrlab.logs.files.opening import fingerprint_and_head, open_log, reading
+from ctrlab.util.threads import prefetched
+
+_HEAD_BYTES = 1 << 16
+_FILES_AT_ONCE = 16  # in one job of a thread
+
+
+class Glance(NamedTuple):
+    path: Path
+    fingerprint: dict[str, Any]
+    head: bytes  # the first bytes of text, unpacked; empty for Parquet
+    is_compressed: bool
+    footer: Any  # Parquet's, or None
+
+
+def glances(files: list[Path], threads: int) -> Iterator[Glance]:
+    """In order. Threads hide the time that a network file system takes to open each."""
+    jobs = [files[first : first + _FILES_AT_ONCE] for first in range(0, len(files), _FILES_AT_ONCE)]
+    ahead = 2 * threads if threads > 1 and len(jobs) > 1 else 0
+    with closing(prefetched(_glances_at, jobs, threads, ahead, large_results=False)) as results:
+        for result in results:
+            yield from result
+
+
+def _glances_at(files: list[Path]) -> list[Glance]:
+    return [_glance_at(file) for file in files]
+
+
+def _glance_at(path: Path) -> Glance:
+    fingerprint, raw = fingerprint_and_head(path)
+    if raw.startswith(b"PAR1"):
+        from ctrlab.logs.parquet import read_footer
+
+        return Glance(path, fingerprint, b"", False, read_footer(path))
+    with open_log(path) as log, reading(path):
+        head = log.read(_HEAD_BYTES)
+    return Glance(path, fingerprint, head, head[:64] != raw[:64], None)
