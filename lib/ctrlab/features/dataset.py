@@ -33,12 +33,13 @@ from ctrlab.loading.sharding import Ranks, find_worker, resume_in_turn
 from ctrlab.loading.under_accelerate import advise_on_division
 from ctrlab.util.checks import whole_number
 from ctrlab.util.files import digest
+from ctrlab.util.showing import Shown, Summary
 
 Transform = Callable[[Any], Any]
 Path = str | os.PathLike[str]
 
 
-class FeatureDataset(Loader[Any]):
+class FeatureDataset(Shown, Loader[Any]):
     """Batches are lists of dicts, one for each column group. docs/features.md describes every setting."""
 
     worker_idx = rank_property("rank")
@@ -180,6 +181,14 @@ class FeatureDataset(Loader[Any]):
         if steps is None:
             raise TypeError(f"{type(self).__name__} has no len(): call count_steps()")
         return steps
+
+    def _summary(self) -> Summary:
+        facts = {**self._sources_shown(), "features": len(self._features), "batch_size": self.batch_size}
+        rows = [(name, str(feature)) for name, feature in self._features.items()]
+        return Summary(facts | {"shuffle": self.shuffle}, ("feature", "read as"), rows)
+
+    def _sources_shown(self) -> dict[str, object]:
+        return {"tables": len(self._tables), "stored rows": sum(sum(table.segments) for table in self._tables)}
 
     def __bool__(self) -> bool:
         return True

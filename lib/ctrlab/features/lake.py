@@ -73,6 +73,10 @@ class LakeStreamDataset(FeatureDataset):
         Partitions(added, self.time_format).warn_of_unread()
         self._ranges.append(added)
 
+    def _sources_shown(self) -> dict[str, object]:
+        """Counting the rows would list the lake."""
+        return {"time ranges": len(self._ranges)}
+
     def _present(self) -> Sequence[Run]:
         listing = self._list()
         _check_table_format(listing)

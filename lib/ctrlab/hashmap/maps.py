@@ -24,6 +24,7 @@ from ctrlab.hashmap.rows import ROW_NUMBER
 from ctrlab.hashmap.storage import Storage, most_keys
 from ctrlab.util.checks import whole_number
 from ctrlab.util.files import PathLike
+from ctrlab.util.showing import Shown, Summary
 from ctrlab.util.splitmix import GOLDEN
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class _Change(NamedTuple):
     is_index: bool = False
 
 
-class _Map:
+class _Map(Shown):
     def __init__(
         self,
         capacity: int,
@@ -115,6 +116,18 @@ class _Map:
         values = f"{self.value_dtype}[{self.value_dim}]" if self.value_dim else self.value_dtype
         size = f"{len(self):,} keys, capacity {self.capacity:,}"
         return f"<{type(self).__name__} {self.key_dtype} to {values} on {self.device}: {size}>"
+
+    def _summary(self) -> Summary:
+        facts = {
+            "keys": len(self),
+            "capacity": self.capacity,
+            "load": f"{self.load_factor:.0%}",
+            "key_dtype": self.key_dtype,
+            "value_dtype": self.value_dtype,
+            "values a key": self.value_dim or 1,
+            "device": self.device,
+        }
+        return Summary(facts)
 
     @property
     def capacity(self) -> int:

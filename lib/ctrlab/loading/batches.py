@@ -31,6 +31,7 @@ from ctrlab.loading.under_accelerate import advise_on_division
 from ctrlab.shuffle import RowNumbers
 from ctrlab.store import Batch
 from ctrlab.util.checks import whole_number
+from ctrlab.util.showing import Shown, Summary
 from ctrlab.util.threads import prefetched, thread_count
 
 JOB_ROWS = 65_536  # enough to make the cost of handing a job to a thread small
@@ -53,7 +54,7 @@ class _Job(NamedTuple):
     batches: int
 
 
-class Batches(Loader[Batch]):
+class Batches(Shown, Loader[Batch]):
     """This rank's batches of an epoch. All ranks together get each row once, in the same number of steps.
 
     `shuffle` is None, "reservoir", "block" or "global"; `buffer_size` is the rows that the middle two mix.
@@ -102,6 +103,19 @@ class Batches(Loader[Batch]):
     def __len__(self) -> int:
         """This rank's batches in a whole epoch."""
         return self._length_under(self._caller_of_len())
+
+    def _summary(self) -> Summary:
+        """Without the number of steps, which would have to find the rank."""
+        facts = {
+            "source": type(self.source).__name__,
+            "rows": len(self.source),
+            "batch_size": self.batch_size,
+            "shuffle": self.shuffle,
+            "dense": self.dense,
+            "device": self.device,
+            "epoch": self.epoch,
+        }
+        return Summary(facts)
 
     def state_dict(self) -> dict[str, Any]:
         """Plain JSON that says which batches have been delivered. It is the same on every rank."""

@@ -34,6 +34,7 @@ from ctrlab.logs.tokens import TokenTable, Words
 from ctrlab.recipes.word2id import EMPTY
 from ctrlab.util.checks import whole_number
 from ctrlab.util.files import PathLike, digest, local_path
+from ctrlab.util.showing import Shown, Summary
 
 Row = tuple[torch.Tensor, torch.Tensor]
 STATE_FORMAT = 1
@@ -50,7 +51,7 @@ class _Read(NamedTuple):
     positions: Words
 
 
-class IterableCriteoDataset(Loader[Row]):
+class IterableCriteoDataset(Shown, Loader[Row]):
     """Yields `(x, y)`: 13 numbers (missing is 0) and 26 ids, and the label (NaN if the log has none).
 
     An unseen token gets the id `len(word2id)`. `batch_size` does not batch: give it to the DataLoader too. With
@@ -124,6 +125,17 @@ class IterableCriteoDataset(Loader[Row]):
     def __len__(self) -> int:
         caller = self._caller_of_len()
         return len(self._rank_rows(caller, self._rank_under(caller)))
+
+    def _summary(self) -> Summary:
+        facts = {
+            "files": len(self._files),
+            "rows": int(self._sizes.sum()),
+            "tokens": len(self.word2id),
+            "buffer_size": self.buffer_size if self.shuffle else "no shuffle",
+            "epoch": self.epoch,
+        }
+        rows = [(path.name, size) for (path, _, _), size in zip(self._files, self._sizes.tolist(), strict=True)]
+        return Summary(facts, ("file", "rows"), rows)
 
     def state_dict(self) -> dict[str, Any]:
         """Plain JSON that says how many rows of the epoch this rank has delivered."""

@@ -19,6 +19,7 @@ from ctrlab.logs.rows import TextRows
 from ctrlab.logs.tokens import Words
 from ctrlab.store import row_numbers
 from ctrlab.util.files import PathLike, local_path
+from ctrlab.util.showing import Shown, Summary
 from ctrlab.util.sockets import make_room_for_sockets
 
 _FEWEST_FOR_PARSER = 4  # rows; fewer do not repay its set-up
@@ -30,7 +31,7 @@ def build_line_index(txt_path: PathLike, index_save_path: PathLike = "line_offse
     return np.load(local_path(index_save_path), mmap_mode="c")  # the caller may shuffle it, and the file stays as it is
 
 
-class LargeTxtDataset(Dataset[torch.Tensor]):
+class LargeTxtDataset(Shown, Dataset[torch.Tensor]):
     """Item `i` is the line at `line_index[i]`, as a float32 tensor.
 
     `transform` gets the NumPy row first. Integers that it returns keep their type.
@@ -60,6 +61,9 @@ class LargeTxtDataset(Dataset[torch.Tensor]):
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def _summary(self) -> Summary:
+        return Summary({"file": local_path(self.txt_path).name, "rows": len(self), "delimiter": repr(self.delimiter)})
 
     def __getitem__(self, index: int) -> torch.Tensor:
         return self._tensor(self._parse(range(len(self))[index]))

@@ -19,8 +19,10 @@ from ctrlab.errors import DataError, UsageError
 from ctrlab.store.batch import Batch, row_numbers
 from ctrlab.store.gather import gather, prefer_huge_pages
 from ctrlab.store.manifest import Manifest, damaged, open_current
+from ctrlab.store.preview import preview
 from ctrlab.store.vocab import Vocab
 from ctrlab.util.files import PathLike, digest, local_path
+from ctrlab.util.showing import Shown, Summary
 
 ROWS_FILE = "rows.npy"
 _NPY_PREFIX = 10  # bytes before the text of a .npy's header: the magic, and the text's length
@@ -31,7 +33,7 @@ def record_dtype(labelled: bool, dense: int, sparse: int) -> np.dtype[Any]:
     return np.dtype([*label, ("dense", "<f4", (dense,)), ("sparse", "<i4", (sparse,))])
 
 
-class Store:
+class Store(Shown):
     """The rows in a folder that `prepare` wrote, or one split of them."""
 
     def __init__(self, path: PathLike) -> None:
@@ -118,6 +120,14 @@ class Store:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self.path, self.manifest["fingerprint"], self._split_name)
+
+    def _summary(self) -> Summary:
+        facts = {"folder": self.path.name}
+        if self._split_name:
+            facts["split"] = self._split_name
+        elif self._splits:
+            facts["splits"] = ", ".join(f"{name} {len(rows):,}" for name, rows in self._splits.items())
+        return preview(self, facts)
 
     def __repr__(self) -> str:
         name = f"{self.path}, {self._split_name}" if self._split_name else self.path

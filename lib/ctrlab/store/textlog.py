@@ -17,11 +17,13 @@ from ctrlab.logs.lines import require_plain_text
 from ctrlab.logs.rows import TextRows
 from ctrlab.logs.tokens import Bytes, Ids, TokenTable, Words
 from ctrlab.store.batch import Batch, row_numbers
+from ctrlab.store.preview import preview
 from ctrlab.store.vocab import UNKNOWN, Column, as_vocab, bucket_ids
 from ctrlab.util.files import PathLike, digest, local_path
+from ctrlab.util.showing import Shown, Summary
 
 
-class TextLog:
+class TextLog(Shown):
     """Gives the values and ids that `prepare(path, vocab=vocab)` would. `columns` are options of `detect_layout`."""
 
     def __init__(self, path: PathLike, vocab: Any, layout: Layout | None = None, **columns: Any) -> None:
@@ -69,6 +71,9 @@ class TextLog:
             dense[place] = block.numbers[first_dense:].T
             sparse[place] = ids.T
         return Batch(label, dense, sparse, numbers)
+
+    def _summary(self) -> Summary:
+        return preview(self, {"file": self.path.name})
 
     def __repr__(self) -> str:
         return f"TextLog({self.path}: {len(self):,} rows; {self.layout})"

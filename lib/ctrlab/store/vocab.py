@@ -23,12 +23,14 @@ from ctrlab.store.manifest import Manifest, damaged, open_current
 from ctrlab.store.token_files import TokenFile, arrow_integers, column_file, recorded_crc
 from ctrlab.util.files import PathLike, local_path, replacing
 from ctrlab.util.native import get, kernel
+from ctrlab.util.showing import Shown, Summary
 
 MISSING = 0
 UNKNOWN = 1
 RESERVED = 2  # how many ids stand for no token
 RESERVED_TOKENS = ["", "<unknown>"]
 
+_SHOWN_IDS = 10
 _CRC_OF_BYTE = np.array([zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for byte in range(256)])
 _EXPORTED = pa.schema(
     {"column": pa.string(), "token": pa.large_string(), "id": pa.int32(), "table_id": pa.int64(), "count": pa.int64()}
@@ -52,7 +54,7 @@ def _bucket_ids(offsets: Words, data: Bytes, crc_of_byte: Words, buckets: int) -
     return ids
 
 
-class Column:
+class Column(Shown):
     """The vocabulary of one sparse column."""
 
     def __init__(self, name: str, file: Path, buckets: int | None = None, crc: int | None = None) -> None:
@@ -70,6 +72,14 @@ class Column:
 
     def __repr__(self) -> str:
         return f"Column({self.name}: {len(self):,} ids)"
+
+    def _summary(self) -> Summary:
+        facts = {"name": self.name, "ids": len(self)}
+        if self.buckets:
+            return Summary(facts | {"buckets": self.buckets})
+        first = range(min(len(self), _SHOWN_IDS))
+        rows = zip(first, self.tokens[:_SHOWN_IDS].to_pylist(), self.counts[:_SHOWN_IDS].tolist(), strict=True)
+        return Summary(facts, ("id", "token", "count"), list(rows))
 
     @property
     def tokens(self) -> pa.Array:
@@ -131,7 +141,7 @@ class UnknownColumnError(UsageError, KeyError):
     __str__ = UsageError.__str__  # KeyError's would put the message in quotes
 
 
-class Vocab(Mapping[str, Column]):
+class Vocab(Shown, Mapping[str, Column]):
     """Columns by name, in the order of `Batch.sparse`."""
 
     def __init__(self, path: PathLike, manifest: Manifest | None = None) -> None:
@@ -179,6 +189,10 @@ class Vocab(Mapping[str, Column]):
 
     def __repr__(self) -> str:
         return f"Vocab({len(self)} columns, {sum(self.sizes):,} ids)"
+
+    def _summary(self) -> Summary:
+        rows = list(zip(self, self.sizes, strict=True))
+        return Summary({"columns": len(self), "ids": sum(self.sizes)}, ("column", "ids"), rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self.path, self.fingerprint, list(self))
