@@ -7,7 +7,8 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 # Paths reach the shell as variables, so spaces and quotes in them stay text.
 export CTRLAB_DATA := $(value DATA)
 export CTRLAB_OUT := $(value OUT)
-unexport DATA OUT
+export CTRLAB_LAYOUT := $(value LAYOUT)
+unexport DATA OUT LAYOUT
 CUPY := $(if $(GPU),.venv/.has-$(GPU))
 
 report: .venv/.has-peers $(CUPY)
@@ -15,7 +16,7 @@ report: .venv/.has-peers $(CUPY)
 
 # A container's user is usually root. To be reached from outside one, add ARGS="--ip 0.0.0.0".
 lab: .venv/.has-peers $(CUPY)
-	$(BIN)/jupyter lab notebooks --allow-root $(ARGS)
+	@$(BIN)/python scripts/open_lab.py "$$CTRLAB_DATA" "$$CTRLAB_LAYOUT" --allow-root $(ARGS)
 
 test: .venv/.has-dev .venv/.tried-psi $(CUPY)
 	$(BIN)/ruff check .

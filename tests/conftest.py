@@ -27,6 +27,12 @@ def private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_log_of_the_lab():
+    """The tests may be started from a terminal of `make lab DATA=...`."""
+    os.environ.pop("CTRLAB_LAB_LOG", None)
+
+
 @pytest.fixture(scope="session")
 def samples():
     """The folder of real files, which are not part of the project."""

@@ -1,10 +1,24 @@
 """What ctrlab raises for a user's mistake. A message names the place, the cause and the remedy."""
 
+import linecache
+import traceback
 import warnings
 
 
 class Error(Exception):
     """The command line prints these as one message, without a traceback."""
+
+    def _render_traceback_(self) -> list[str]:
+        """So does IPython, after the caller's own lines that led here. `%debug` still has every frame."""
+        lines = []
+        for frame, line_number in traceback.walk_tb(self.__traceback__):
+            module = frame.f_globals.get("__name__", "")
+            if module.partition(".")[0] == "ctrlab":
+                break
+            if module == "__main__":
+                source = linecache.getline(frame.f_code.co_filename, line_number).strip()
+                lines.append(f"Line {line_number}: {source}")
+        return [*lines, f"{type(self).__name__}: {self}"]
 
 
 class UsageError(Error, ValueError):

@@ -5,10 +5,12 @@ grows with the file. Working files go to `OUT/work`, where the other notebooks f
 """
 
 import copy
+import io
 import itertools
 import re
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,10 +19,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ctrlab.errors import DataWarning, UsageError
-from ctrlab.logs import CRITEO, Layout, synth
+from ctrlab.errors import DataWarning
+from ctrlab.lab.chosen_log import choose_log, synthetic_log
+from ctrlab.logs import CRITEO, Layout
 from ctrlab.logs.files import is_plain_text
-from ctrlab.logs.layout import LAYOUT_OPTIONS
 from ctrlab.preparing import prepare
 from ctrlab.store import Store
 from ctrlab.util.checks import whole_number
@@ -36,18 +38,13 @@ class Inputs:
     def __init__(
         self, data: str | Sequence[str], out: PathLike, rows: int, seed: int = 0, layout: dict[str, Any] | None = None
     ) -> None:
-        options = layout or {}
-        if not isinstance(options, dict) or not set(options) <= set(LAYOUT_OPTIONS):
-            raise UsageError(f"layout takes a mapping with any of {', '.join(LAYOUT_OPTIONS)}, not {layout!r}")
-        self._data = data
-        self._out = local_path(out)
+        self._log = choose_log(data, out, layout)
         self._wanted_rows = whole_number("rows", rows, 1)
         self._seed = whole_number("seed", seed)
-        self._layout_options = options
         # Synthetic rows that stand in for the reader's must not replace the reader's store in OUT/prepared.
         self._is_stand_in = False
-        self.is_synthetic = not data
-        self.scratch = (self._out / "work").absolute()
+        self.is_synthetic = not self._log.files
+        self.scratch = (local_path(out) / "work").absolute()
         self.scratch.mkdir(parents=True, exist_ok=True)
         make_room_for_sockets()  # here, since every notebook that starts workers begins with its inputs
         self.total_rows = self._wanted_rows if self.is_synthetic else len(self.whole)
@@ -59,8 +56,9 @@ class Inputs:
         if self._is_stand_in:
             return self.prepared()
         if self.is_synthetic:
-            return prepare(self.text, self._out / "prepared", quiet=True, sync=False)
-        return prepare(self._data, self._out / "prepared", **self._layout_options)
+            return prepare(self.text, self._log.folder, quiet=True, sync=False)
+        with redirect_stdout(io.StringIO()):  # a cell shows the same whether the store is built or reused
+            return prepare(self._log.files, self._log.folder, **self._log.layout)
 
     @property
     def description(self) -> str:
@@ -99,8 +97,7 @@ class Inputs:
     def text(self) -> Path:
         """Plain, tab-separated and without a header, so that every peer can read it."""
         if self.is_synthetic:
-            path = self.scratch / f"synthetic-{self.rows}-{self._seed}.tsv"
-            return path if path.exists() else synth(path, self.rows, self._seed)
+            return synthetic_log(self.scratch.parent, self.rows, self._seed)
         ending = f"{self.rows}-{self.whole.manifest['recipe']}.tsv"
         copied = self.scratch / f"head-{ending}"
         rewritten = self.scratch / f"rewritten-{ending}"
@@ -157,8 +154,12 @@ class Inputs:
 
     def synthetic(self, rows: int | None = None) -> "Inputs":
         """For what the reader's log cannot show."""
-        stand_in = Inputs("", self._out, rows or self._wanted_rows, self._seed)
+        stand_in = copy.copy(self)
+        stand_in.is_synthetic = True
         stand_in._is_stand_in = True
+        stand_in.rows = stand_in.total_rows = stand_in._wanted_rows = whole_number("rows", rows or self._wanted_rows, 1)
+        for cached in ("whole", "text"):
+            vars(stand_in).pop(cached, None)
         return stand_in
 
     def at_size(self) -> "Inputs":

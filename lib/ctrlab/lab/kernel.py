@@ -1,11 +1,13 @@
 """Running a notebook with papermill, in a kernel of this interpreter that listens on Unix sockets and on no port."""
 
 import logging
+import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ctrlab.lab.chosen_log import LAB_LOG
 from ctrlab.util.sockets import short_temporary_folder
 
 
@@ -45,5 +47,9 @@ def _kernel_manager(sockets: str) -> type:
         def __init__(self, **options: Any) -> None:
             specs = KernelSpecManager(kernel_dirs=[])  # so "python3" is this interpreter, whatever is registered
             super().__init__(**options, kernel_spec_manager=specs, transport="ipc", ip=f"{sockets}/kernel")
+
+        async def start_kernel(self, **options: Any) -> None:
+            """Empty `data` means synthetic rows here, even in a terminal of `make lab DATA=...`."""
+            await super().start_kernel(**options | {"env": os.environ | {LAB_LOG: ""}})
 
     return OwnKernel

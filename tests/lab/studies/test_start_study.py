@@ -1,0 +1,74 @@
+import math
+
+import nbformat
+import pytest
+from conftest import ROOT
+
+import ctrlab
+from ctrlab.lab.inputs import Inputs
+from ctrlab.lab.notebooks import choose
+from ctrlab.lab.studies.start import describe_training, guessing_loss
+
+START = nbformat.read(ROOT / "notebooks/start.ipynb", as_version=4)
+
+
+def run_here(**parameters):
+    """The notebook's names, after its cells have run in this process, which spares a kernel's start."""
+    names = {}
+    for cell in START.cells:
+        if cell.cell_type == "code":
+            exec(cell.source, names)
+            if "parameters" in cell.metadata.get("tags", []):
+                names |= parameters
+    return names
+
+
+def test_it_trains_on_synthetic_rows_from_the_store_of_the_other_notebooks(rerun_notebook, tmp_path):
+    written = Inputs("", tmp_path, 6000).whole.file.stat().st_mtime_ns
+    rerun_notebook("start", out=tmp_path)
+    assert ctrlab.Store(tmp_path / "prepared").file.stat().st_mtime_ns == written
+    assert "Steps taken on synthetic rows: 40." in (tmp_path / "executed.ipynb").read_text()
+
+
+@pytest.mark.parametrize(
+    ("log", "sentence"),
+    [
+        ("kaggle_33k.tsv", "The model has learnt something"),
+        ("avazu_10k.csv", "Steps taken on your log: 20."),
+        ("kaggle_test_2k.tsv", "nothing to train on"),
+    ],
+)
+def test_it_runs_on_real_logs(log, sentence, samples, tmp_path, capsys):
+    losses = run_here(data=samples / "clicklogs" / log, out=tmp_path)["losses"]
+    assert sentence in capsys.readouterr().out
+    assert all(map(math.isfinite, losses))
+
+
+@pytest.mark.parametrize(
+    "layout", [{"dense": ["price"], "ignore": ["site"]}, {"sparse": ["site"], "ignore": ["price"]}]
+)
+def test_it_runs_on_a_tiny_table_with_one_kind_of_column(layout, tmp_path, capsys):
+    (tmp_path / "ads.csv").write_text("won,price,site\n" + "1,2.5,a\n0,1,b\n0,3,a\n" * 3)
+    names = run_here(data=tmp_path / "ads.csv", out=tmp_path, layout={"label": "won", **layout})
+    assert names["losses"] == [pytest.approx(math.log(2))]
+    assert "too few steps" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("offsets", "verdict"),
+    [([-0.05, -0.06], "has learnt"), ([0.05, 0.06], "still worse"), ([-0.1, 0.09], "cannot be told")],
+)
+def test_the_verdict_follows_the_interval(offsets, verdict, tmp_path):
+    store = Inputs("", tmp_path, 200).whole
+    guess = guessing_loss(store.manifest["clicks"] / 200)
+    assert verdict in describe_training(store, [guess + offset for offset in offsets] * 10, is_synthetic=True)
+
+
+def test_guessing_has_the_entropy_as_its_loss():
+    assert guessing_loss(0.5) == pytest.approx(math.log(2))
+    assert guessing_loss(0) == guessing_loss(1) == 0
+
+
+def test_it_links_to_every_notebook_and_is_no_part_of_a_report():
+    assert [notebook.name for notebook in choose() if f"({notebook.path.name})" not in START.cells[-1].source] == []
+    assert "start" not in [notebook.name for notebook in choose()]
