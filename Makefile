@@ -18,6 +18,10 @@ report: .venv/.has-peers $(CUPY)
 lab: .venv/.has-peers $(CUPY)
 	@$(BIN)/python scripts/open_lab.py "$$CTRLAB_DATA" "$$CTRLAB_LAYOUT" --allow-root $(ARGS)
 
+# Saves fresh outputs in the notebooks, and renews figures/. It needs an idle machine. ARGS="start 04" chooses some.
+notebooks: .venv/.has-peers $(CUPY)
+	@$(BIN)/python scripts/refresh_notebooks.py $(ARGS)
+
 test: .venv/.has-dev .venv/.tried-psi $(CUPY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -56,4 +60,4 @@ lock:
 	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
 		--extra dev --extra psi pyproject.toml -o constraints.txt
 
-.PHONY: report lab lock quick test gpu-check gpu-kit
+.PHONY: report lab notebooks lock quick test gpu-check gpu-kit
