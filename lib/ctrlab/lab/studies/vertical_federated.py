@@ -76,10 +76,11 @@ def note(trial: Trial) -> str:
 
 
 def histogram(gradients: ArrayLike, clicked: ArrayLike) -> pd.DataFrame:
-    """Zero is an edge, so that no bar holds both signs."""
-    values = np.asarray(gradients)
+    """Zero is an edge, so that no bar holds both signs. The largest hundredth is counted in the outermost bars."""
+    reach = float(np.quantile(np.abs(gradients), 0.99))
+    values = np.clip(np.asarray(gradients, float), -reach, reach)
     is_click = np.asarray(clicked)
-    edges = np.linspace(-1, 1, 81) * float(np.abs(values).max())
+    edges = np.linspace(-1, 1, 81) * reach
     counts = {"click": np.histogram(values[is_click], edges)[0], "no click": np.histogram(values[~is_click], edges)[0]}
     return pd.DataFrame({"gradient": edges[:-1], "up_to": edges[1:], **counts})
 

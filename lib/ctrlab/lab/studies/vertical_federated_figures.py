@@ -78,17 +78,14 @@ def trade_off(table: pd.DataFrame, title: str) -> Figure:
     figure, (axes,) = plots.canvas(title, height=4.8)
     axes.axhline(0, color=plots.GREY, linestyle="--", linewidth=1)
     axes.text(1.01, 0, "leader\nalone", transform=axes.get_yaxis_transform(), va="center", color=plots.GREY, fontsize=9)
-    for method, part in table.sort_values("leak_auc").groupby("method"):
+    for method, part in table.groupby("method", sort=False):
         colour, marker = _LOOKS[method]
-        axes.vlines(part["leak_auc"], part["low"], part["high"], color=colour, linewidth=1.2)
-        axes.plot(part["leak_auc"], part["gain"], marker=marker, color=colour, markersize=7, linestyle="")
-    axes.set(
-        xlabel="leak AUC (0.5: the follower learns nothing; 1: every label)", ylabel=_OVER_ALONE, xlim=(0.48, 1.06)
-    )
+        axes.vlines(part["leak_auc"], part["low"], part["high"], color=colour, alpha=0.3, linewidth=1.5)
+        axes.plot(part["leak_auc"], part["gain"], marker, color=colour, markersize=7, label=method)
+    axes.set(xlabel="leak AUC (0.5: the follower learns nothing; 1: every label)", ylabel=_OVER_ALONE)
+    axes.set_xlim(0.48, 1.1)
     axes.margins(y=0.12)
-    points = [
-        (f"{row.method} {row.name}".strip(), row.leak_auc, row.gain, _LOOKS[row.method][0])
-        for row in table.itertuples()
-    ]
+    axes.legend(frameon=False, ncols=3, loc="lower left", bbox_to_anchor=(0, 1), fontsize=9)
+    points = [(row.name or row.method, row.leak_auc, row.gain, _LOOKS[row.method][0]) for row in table.itertuples()]
     plots.label_points(axes, points)
     return figure
