@@ -58,7 +58,7 @@ def test_a_wide_unlabelled_store_is_cut_short(tmp_path):
     store = ctrlab.prepare(tmp_path / "wide.parquet", tmp_path / "wide", sparse=names)
     assert "<th>row</th><th>c0</th>" in card(store, tmp_path)
     assert "<th>…</th><th>c99</th>" in card(store, tmp_path)
-    assert "and 70 more" in card(store.vocab, tmp_path)
+    assert "<td>c59</td><td>3</td></tr></tbody></table><p>and 8 more rows" in card(store.vocab, tmp_path)
 
 
 def test_showing_a_loader_does_not_use_up_its_loaded_state(store, tmp_path):

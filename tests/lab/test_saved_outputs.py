@@ -14,7 +14,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_a_committed_notebook_has_fresh_outputs(path):
     faults = saved_outputs.faults(nbformat.read(path, as_version=4))
-    assert faults == [], f"run: make notebooks ARGS={path.stem}"
+    assert faults == [], f"run `make notebooks ARGS={path.stem}`, or `git restore` a notebook that you only explored"
 
 
 def source_notebook():

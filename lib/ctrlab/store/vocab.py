@@ -31,6 +31,7 @@ RESERVED = 2  # how many ids stand for no token
 RESERVED_TOKENS = ["", "<unknown>"]
 
 _SHOWN_IDS = 10
+_COLUMNS_ABREAST = 5  # in the table that a notebook shows
 _CRC_OF_BYTE = np.array([zlib.crc32(bytes([byte]), 0xFFFFFFFF) ^ 0xFFFFFFFF for byte in range(256)])
 _EXPORTED = pa.schema(
     {"column": pa.string(), "token": pa.large_string(), "id": pa.int32(), "table_id": pa.int64(), "count": pa.int64()}
@@ -191,8 +192,10 @@ class Vocab(Shown, Mapping[str, Column]):
         return f"Vocab({len(self)} columns, {sum(self.sizes):,} ids)"
 
     def _summary(self) -> Summary:
-        rows = list(zip(self, self.sizes, strict=True))
-        return Summary({"columns": len(self), "ids": sum(self.sizes)}, ("column", "ids"), rows)
+        cells = [cell for name, column in self.items() for cell in (name, len(column))]
+        header = ["column", "ids"] * min(len(self), _COLUMNS_ABREAST)
+        rows = [cells[first : first + len(header)] for first in range(0, len(cells), 2 * _COLUMNS_ABREAST)]
+        return Summary({"columns": len(self), "ids": sum(self.sizes)}, header, rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self.path, self.fingerprint, list(self))

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-MOST_ROWS = 30
+MOST_ROWS = 12
 _MOST_CHARACTERS = 80
 
 
@@ -57,7 +57,7 @@ def _as_card(kind: str, summary: Summary) -> str:
         header = _table_row("th", summary.header)
         parts.append(f'<table style="margin-left: 0"><thead>{header}</thead><tbody>{"".join(rows)}</tbody></table>')
     if len(summary.rows) > MOST_ROWS:
-        parts.append(f"<p>and {len(summary.rows) - MOST_ROWS:,} more</p>")
+        parts.append(f"<p>and {len(summary.rows) - MOST_ROWS:,} more rows</p>")
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from ctrlab.lab import measure
 from ctrlab.store import Store
 
@@ -31,12 +29,12 @@ def describe_training(store: Store, losses: Sequence[float], is_synthetic: bool)
     ]
     if len(losses) < _LEAST_STEPS:
         return "\n".join([*lines, "These are too few steps to tell whether the model learns."])
-    later = measure.mean_of(np.array(losses[len(losses) // 2 :]))
+    later = measure.mean_of(losses[len(losses) // 2 :])
     if later.high < guess:
         verdict = "The model has learnt something."
     elif later.low > guess:
         verdict = "The model is still worse than that guess."
     else:
         verdict = "That cannot be told from the guess."
-    lines.append(f"Over the later half of the steps the loss was {later:.3f}, with its 95% interval.")
+    lines.append(f"Over the later half of the steps, the mean loss and its 95% interval were {later:.3f}.")
     return "\n".join([*lines, verdict])
