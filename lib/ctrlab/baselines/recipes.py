@@ -1,9 +1,10 @@
 """The two recipes as they are commonly written, in plain Python, to measure against.
 
-They keep the habits that cost time: every worker parses every line, and each row draws a batch of random numbers. They
-leave out the faults that give wrong rows, except the shared file position, which `LargeTxtDataset` has on request.
+`IterableCriteoDataset` keeps the habits that cost time, and `MendedCriteoDataset` is rid of them. All leave out the
+faults that give wrong rows, except the shared file position, which `LargeTxtDataset` has on request.
 """
 
+import itertools
 import os
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -85,31 +86,47 @@ class IterableCriteoDataset(IterableDataset[Row]):
         self.shuffle = shuffle
         self.buffer_size = buffer_size
 
-    def _rows(self) -> Iterator[Row]:
-        unseen = len(self.word2id)
+    def _lines(self) -> Iterator[str]:
         for path in self.file_list:
             with open(path, encoding="utf-8") as file:
-                for line in file:
-                    fields = line.rstrip("\r\n").split("\t")
-                    numbers = [float(field or 0) for field in fields[1:14]]
-                    ids = [self.word2id.get(field or "***", unseen) for field in fields[14:]]
-                    yield torch.tensor(numbers + ids, dtype=torch.float32), torch.tensor(float(fields[0]))
+                yield from file
+
+    def _parse(self, lines: Iterable[str]) -> Iterator[Row]:
+        unseen = len(self.word2id)
+        for line in lines:
+            fields = line.rstrip("\r\n").split("\t")
+            numbers = [float(field or 0) for field in fields[1:14]]
+            ids = [self.word2id.get(field or "***", unseen) for field in fields[14:]]
+            yield torch.tensor(numbers + ids, dtype=torch.float32), torch.tensor(float(fields[0]))
+
+    def _rows_of(self, worker: int, workers: int) -> Iterator[Row]:
+        """Every worker parses every line, and keeps its share."""
+        return itertools.islice(self._parse(self._lines()), worker, None, workers)
+
+    def _random_place(self) -> int:
+        """Draws a batch of places for each row, and uses the first. That is most of the recipe's time."""
+        return [random.randint(0, self.buffer_size - 1) for _ in range(self.batch_size)][0]  # noqa: RUF015
 
     def __iter__(self) -> Iterator[Row]:
         info = get_worker_info()
-        worker, workers = (0, 1) if info is None else (info.id, info.num_workers)
-        mine = (row for number, row in enumerate(self._rows()) if number % workers == worker)
+        mine = self._rows_of(0, 1) if info is None else self._rows_of(info.id, info.num_workers)
         if not self.shuffle:
             yield from mine
             return
-        buffer: list[Row] = []
+        buffer = list(itertools.islice(mine, self.buffer_size))
         for row in mine:
-            if len(buffer) < self.buffer_size:
-                buffer.append(row)
-                continue
-            # The recipe draws a batch of places for each row, and uses the first. That is most of its time.
-            place = [random.randint(0, self.buffer_size - 1) for _ in range(self.batch_size)][0]  # noqa: RUF015
+            place = self._random_place()
             yield buffer[place]
             buffer[place] = row
         random.shuffle(buffer)
         yield from buffer
+
+
+class MendedCriteoDataset(IterableCriteoDataset):
+    """The same shuffle as a careful user would write it: one random number a row, and no line parsed twice."""
+
+    def _rows_of(self, worker: int, workers: int) -> Iterator[Row]:
+        return self._parse(itertools.islice(self._lines(), worker, None, workers))
+
+    def _random_place(self) -> int:
+        return random.randrange(self.buffer_size)

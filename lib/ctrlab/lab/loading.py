@@ -1,10 +1,12 @@
-"""The loaders that the notebooks compare, all on the same rows, and a stopwatch for any loader."""
+"""The loaders that the notebooks compare, all on the same rows, and stopwatches for any loader."""
 
 import gc
+import math
 import multiprocessing
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from multiprocessing.connection import Connection, wait
 from typing import Any
@@ -25,6 +27,11 @@ from ctrlab.store.textlog import TextLog
 
 RECIPE_BATCH = 256  # the recipes' own
 _MODULES: dict[str, Any] = {"recipe": plain, "ctrlab": recipes}  # whose code a dataset is
+_ITERABLES: dict[str, Any] = {
+    "recipe": plain.IterableCriteoDataset,
+    "mended": plain.MendedCriteoDataset,
+    "ctrlab": recipes.IterableCriteoDataset,
+}
 
 
 class Loaders:
@@ -59,16 +66,16 @@ class Loaders:
     def _iterables(self) -> dict[str, Any]:
         word2id = recipes.build_word2id(self.inputs.text)
         return {
-            code: module.IterableCriteoDataset([self.inputs.text], RECIPE_BATCH, word2id, buffer_size=self.buffer_size)
-            for code, module in _MODULES.items()
+            code: dataset([self.inputs.text], RECIPE_BATCH, word2id, buffer_size=self.buffer_size)
+            for code, dataset in _ITERABLES.items()
         }
 
     def iterable(self, code: str) -> Any:
-        """The dataset with a reservoir, in the "recipe"'s code or in "ctrlab"'s."""
+        """The dataset with a reservoir, in the "recipe"'s code, in that code "mended", or in "ctrlab"'s."""
         return self._iterables[code]
 
     def map_style(self, code: str) -> Any:
-        """The dataset with a line index, likewise."""
+        """The dataset with a line index, in the "recipe"'s code or in "ctrlab"'s."""
         return _MODULES[code].LargeTxtDataset(self._numbers, np.load(self._index))
 
     def store(self) -> Store:
@@ -105,7 +112,7 @@ def watch(loader: Iterable[Any], budget_s: float = np.inf, step_ms: float = 0, l
     for batch in loader:
         arrived = time.perf_counter()
         waits.append(arrived - asked)
-        rows += (batch[-1] if isinstance(batch, tuple | list) else batch).shape[0]
+        rows += _rows_in(batch)
         if len(waits) == 1:
             first_arrived = arrived
             first_batch_rows = rows
@@ -123,6 +130,80 @@ def watch(loader: Iterable[Any], budget_s: float = np.inf, step_ms: float = 0, l
     median_ms, p99_ms = np.percentile(later_waits or [0], [50, 99]) * 1e3
     waiting = sum(later_waits) / (ended - first_arrived)
     return {"rate": rate, "first_ms": first_wait * 1e3, "median_ms": median_ms, "p99_ms": p99_ms, "waiting": waiting}
+
+
+def steady_rate(
+    loader: Iterable[Any], seconds: float, step_ms: float = 0, cycle: int = 1, steady_rows: float = np.inf
+) -> float:
+    """Rows a second over `seconds` or more, with no credit for rows that were made before the clock started.
+
+    A DataLoader's clock starts once it has delivered every batch that it ordered at its start. It then covers whole
+    cycles, if the work repeats every `cycle` batches, and must stop within `steady_rows`, after which a buffer drains.
+    Where it cannot, and for any other loader, as those work far ahead, whole passes are timed with their starts.
+    """
+    with _older_objects_frozen():
+        began = time.perf_counter()
+        rows = 0
+        while True:
+            window = _Window(loader, seconds, cycle) if isinstance(loader, DataLoader) else None
+            for batch in loader:
+                rows += _rows_in(batch)
+                if window and rows <= steady_rows and (rate := window.rate_at(rows)):
+                    return rate
+                if step_ms:
+                    time.sleep(step_ms / 1e3)
+            elapsed = time.perf_counter() - began
+            if elapsed >= seconds:
+                return rows / elapsed
+
+
+class _Window:
+    """The stretch of a DataLoader's pass that is timed."""
+
+    def __init__(self, loader: DataLoader[Any], seconds: float, cycle: int) -> None:
+        self._head_start = loader.num_workers * (loader.prefetch_factor or 0)
+        self._cycle = math.lcm(max(1, loader.num_workers), cycle)  # workers deliver in turn
+        self._seconds = seconds
+        self._batches = 0
+        self._start: tuple[int, int, float] | None = None  # batches, rows and time
+
+    def rate_at(self, rows: int) -> float | None:
+        """Takes note of a batch, which brought the total to `rows`. None until the window is complete."""
+        now = time.perf_counter()
+        self._batches += 1
+        if self._start is None:
+            if self._batches >= self._head_start:
+                self._start = (self._batches, rows, now)
+            return None
+        batches_before, rows_before, started = self._start
+        if (self._batches - batches_before) % self._cycle or now - started < self._seconds:
+            return None
+        return (rows - rows_before) / (now - started)
+
+
+@contextmanager
+def _older_objects_frozen() -> Iterator[None]:
+    """A new worker's first full collection would copy all of its parent's objects. A long epoch pays that only once."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+def onto_gpu(loader: Iterable[Any]) -> int:
+    """Copy a whole pass to the GPU, and return its rows."""
+    rows = 0
+    for batch in loader:
+        for field in batch if isinstance(batch, tuple) else [batch]:
+            field.cuda(non_blocking=True)
+        torch.cuda.current_stream().synchronize()
+        rows += _rows_in(batch)
+    return rows
+
+
+def _rows_in(batch: Any) -> int:
+    return (batch[-1] if isinstance(batch, tuple | list) else batch).shape[0]
 
 
 def memory_mib(make: Callable[[], Iterable[Any]]) -> float:

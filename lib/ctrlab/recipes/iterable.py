@@ -38,7 +38,7 @@ from ctrlab.util.showing import Shown, Summary
 
 Row = tuple[torch.Tensor, torch.Tensor]
 STATE_FORMAT = 1
-_ROWS_AT_ONCE = 16_384
+ROWS_AT_ONCE = 16_384
 _OPEN_FILES = 16
 _EXACT_UP_TO = {torch.float32: 1 << 24, torch.float64: 1 << 53}
 
@@ -235,8 +235,8 @@ class IterableCriteoDataset(Shown, Loader[Row]):
         own_seed = self.seed << 64 | mine.start
         order = orders.order("reservoir" if self.shuffle else None, len(mine), own_seed, epoch, self.buffer_size)
         opened = functools.lru_cache(_OPEN_FILES)(self._open)
-        for start in range(skipped, len(mine), _ROWS_AT_ONCE):
-            rows = mine.start + order[start : start + _ROWS_AT_ONCE]
+        for start in range(skipped, len(mine), ROWS_AT_ONCE):
+            rows = mine.start + order[start : start + ROWS_AT_ONCE]
             reads = _reads(rows, first_rows, lambda place: opened(files[place]))
             if self._overrides_process_line():
                 yield from self._processed(reads, len(rows))
