@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from logs_by_hand import assert_holds, criteo_rows, write_log
 
 import ctrlab
-from ctrlab.preparing import rewrite, verifying
+from ctrlab.preparing import pages, verifying
 from ctrlab.store import checksums
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*without checksums", "ignore::DeprecationWarning")
@@ -150,7 +150,7 @@ def test_a_large_store_is_read_before_reuse_only_if_it_was_touched(tmp_path, mon
 
 
 def test_checksums_are_zlibs_however_the_work_is_divided(tmp_path, monkeypatch):
-    monkeypatch.setattr(rewrite, "_HUGE_PAGE", 1024)
+    monkeypatch.setattr(pages, "HUGE_PAGE", 1024)
     monkeypatch.setattr(verifying, "_PIECE_BYTES", 1000)
     store = ctrlab.prepare(write_log(tmp_path / "log", ROWS), tmp_path / "store", threads=3, part_bytes=5000)
     assert_holds(store, ROWS)

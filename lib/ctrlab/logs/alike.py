@@ -77,8 +77,11 @@ def _text_outline(head: bytes, header: bytes, delimiter: str) -> Hashable:
     sample = b"".join(lines)
     spaced = b" " in sample and is_spaced(lines, delimiter)
     rows = []
-    with suppress(BadRowError):
-        rows = [split_fields(line, delimiter.encode(), quoted, spaced) for line in lines]
+    if quoted or spaced:
+        with suppress(BadRowError):
+            rows = [split_fields(line, delimiter.encode(), quoted, spaced) for line in lines]
+    else:
+        rows = [line.split(delimiter.encode()) for line in lines]
     if len(set(map(len, rows))) != 1 or len(rows[0]) < 2 or not (header.strip(b"\xef\xbb\xbf") or _is_data(rows[0])):
         return None
 
@@ -102,7 +105,8 @@ def _first_lines(text: bytes, count: int) -> list[bytes]:
 def _is_data(row: list[bytes]) -> bool:
     """A header has no numbers, unless it counts the columns."""
     fields = b"\n".join(row).decode(errors="replace").split("\n")
-    return any(map(looks_like_number, fields)) and not is_numbering(fields)
+    may_count = len(set(fields)) == len(fields)
+    return any(map(looks_like_number, fields)) and not (may_count and is_numbering(fields))
 
 
 def _edges(width: int) -> list[int]:

@@ -5,19 +5,15 @@ packed or unpacked, is known only by how it begins. That does not prove which of
 and the user is warned.
 """
 
-import hashlib
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ctrlab.logs.files import open_log, reading
 from ctrlab.logs.files.names import is_archive
-from ctrlab.logs.layout import MAX_LINE
+from ctrlab.preparing import first_rows
 from ctrlab.preparing.sources import Source
 from ctrlab.store.vocab import Vocab
 from ctrlab.util.files import digest
 
-_FIRST_ROWS = 32
 _PARQUET_ENDS = 2  # files at each end of a log
 
 
@@ -29,7 +25,8 @@ def beginnings(sources: list[Source], base: Vocab | None) -> list[dict[str, Any]
     """How each file begins that `base` has counted, or that is counted now, for the manifest."""
     found = list(known_beginnings(base))
     for source in _new_sources(sources, base):
-        found.append({"name": source.path.name, "digest": digest(_first_rows(source))})
+        beginning = source.beginning or digest(first_rows.of_file(source.path, source.layout))
+        found.append({"name": source.path.name, "digest": beginning})
     return found
 
 
@@ -77,21 +74,6 @@ def _unpacked_name(path: Path) -> str:
 
 def _begins_like(source: Source, names: dict[str, str]) -> str | None:
     """The name of a counted file whose first rows are those of `source`. `names` has them by the digest of those."""
-    rows = _first_rows(source)
+    rows = first_rows.of_file(source.path, source.layout)
     digests = (digest(rows[:count]) for count in range(len(rows), 0, -1))  # the counted file may have had fewer
     return next((names[found] for found in digests if found in names), None)
-
-
-def _first_rows(source: Source) -> list[str]:
-    """A hash of each of the file's first rows, which packing the file or changing its line ends leaves as it is."""
-    if source.layout.delimiter:
-        with open_log(source.path) as file, reading(source.path):
-            file.read(source.layout.start)
-            lines = iter(lambda: file.readline(MAX_LINE), b"")
-            rows = [line.rstrip(b"\r\n") for line in islice(lines, _FIRST_ROWS)]
-    else:
-        from ctrlab.logs import parquet
-
-        _, fields = parquet.head(source.path, _FIRST_ROWS)
-        rows = [repr(row).encode() for row in fields]
-    return [hashlib.sha256(row).hexdigest() for row in rows]

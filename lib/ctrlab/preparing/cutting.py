@@ -7,7 +7,7 @@ it, so cutting reads no file.
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -45,8 +45,12 @@ class Part:
 
     @cached_property
     def folder(self) -> Path:
-        spans = [(source.facts, start, stop) for source, start, stop in self.spans]
-        return self.work / f"part-{digest(_VERSION, self.on_bad_row, spans)}"
+        layouts: dict[Layout, int] = {}
+        spans = []
+        for source, start, stop in self.spans:
+            layout = layouts.setdefault(source.layout, len(layouts))
+            spans.append((str(source.path), source.fingerprint, layout, start, stop))
+        return self.work / f"part-{digest(_VERSION, self.on_bad_row, spans, list(map(asdict, layouts)))}"
 
     @property
     def roles(self) -> Layout:

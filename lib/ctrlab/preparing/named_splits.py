@@ -26,8 +26,8 @@ _SPLIT_OF_WORD = {
 
 def follow_file_names(sources: list[Source], settings: Settings) -> tuple[list[Source], Settings, list[str]]:
     """The files' order and the shares that put each file in the split it names, and what the user should be told."""
-    root = Path(os.path.commonpath([source.path.parent for source in sources]))
-    split_of = {source.path: _split_named_by(source.path.relative_to(root)) for source in sources}
+    root = os.path.commonpath(list({os.path.dirname(source.path) for source in sources}))
+    split_of = {source.path: _split_named_by(str(source.path)[len(root) :]) for source in sources}
     named = set(split_of.values()) - {None}
     all_named = None not in split_of.values()
     given = {name: share for name, share in zip(SPLIT_NAMES, settings.shares or [], strict=False) if share}
@@ -65,9 +65,9 @@ def _held_out_in_training(
     return next((file for file in files[:training_files] if split_of[file] in held_out), None)
 
 
-def _split_named_by(path: Path) -> str | None:
+def _split_named_by(path: str) -> str | None:
     """The file's own name comes first, and then its folders from the nearest."""
-    for name in reversed(path.parts):
+    for name in reversed(path.split(os.sep)):
         words = re.findall("[a-z]+", name.lower())
         splits = {_SPLIT_OF_WORD[word] for word in words if word in _SPLIT_OF_WORD}
         if len(splits) == 1:

@@ -5,6 +5,7 @@ fingerprint and checksum on its way out, while it is still in the processor's ca
 """
 
 import errno
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,8 +15,9 @@ import numpy as np
 
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.tokens import Ids
+from ctrlab.preparing import pages
 from ctrlab.preparing.fingerprints import hash_rows
-from ctrlab.preparing.parts import ParsedPart, SavedBlock, read_blocks, write_at
+from ctrlab.preparing.parts import ParsedPart, SavedBlock, read_blocks
 from ctrlab.preparing.tasks import on_threads
 from ctrlab.store import record_dtype
 from ctrlab.store.checksums import Piece, crc32, file_crc
@@ -24,9 +26,10 @@ from ctrlab.util.native import get, kernel, prefetch, put, put_word
 
 _AHEAD = 32  # ids between a prefetch and its use
 _CACHED_IDS = 1 << 16  # a map of ids this small gains nothing from prefetching
-_HUGE_PAGE = 2 << 20  # bytes
 _ROWS_IN_CACHE = 2048
-_STRETCH_BLOCKS = 12  # that one thread writes in a row; only a stretch's two ends fall short of a huge page
+# Bytes that one thread writes in a row. Long stretches have few ends, which fall short of a huge page.
+_SHORTEST_STRETCH = 8 << 20
+_LONGEST_STRETCH = 32 << 20
 _CANNOT_RESERVE = (errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL, errno.ENODEV)
 
 
@@ -66,12 +69,10 @@ def rewrite_part(
 ) -> Rewritten:
     part = parsed.part
     final_ids = [parsed.load(f"ids-{column}") for column in range(len(part.roles.sparse))]
-    blocks = parsed.blocks()
-    stretches = [blocks[first : first + _STRETCH_BLOCKS] for first in range(0, len(blocks), _STRETCH_BLOCKS)]
     results: list[Rewritten] = []
 
     def work(own_stretches: Iterator[list[SavedBlock]]) -> None:
-        writer = _RecordWriter(target.fileno(), header_bytes, part.width)
+        writer = _RecordWriter(page_writer, header_bytes, part.width)
         for stretch in own_stretches:
             writer.begin_at(stretch[0].first_row)
             for first_row, block in read_blocks(part, stretch, last_use=True):
@@ -83,10 +84,19 @@ def rewrite_part(
             results.append(writer.finish())
 
     with open(file, "r+b", buffering=0) as target:
-        on_threads(work, iter(stretches), threads)
+        page_writer = pages.PageWriter(target.fileno(), threads)
+        on_threads(work, iter(_stretches(parsed, threads)), threads)
     if sync:
         force_to_disk(file)
     return summed(results)
+
+
+def _stretches(parsed: ParsedPart, threads: int) -> list[list[SavedBlock]]:
+    """Runs of blocks, enough of them for the threads to finish together."""
+    row_bytes = 4 * parsed.part.width
+    share = parsed.summary.rows * row_bytes // (4 * threads)
+    rows = min(max(share, _SHORTEST_STRETCH), _LONGEST_STRETCH) // row_bytes
+    return [list(run) for _, run in itertools.groupby(parsed.blocks(), lambda block: block.first_row // rows)]
 
 
 def summed(results: list[Rewritten]) -> Rewritten:
@@ -102,11 +112,11 @@ class _RecordWriter:
     The system caches such writes as huge pages, which makes random reads up to twice as fast.
     """
 
-    def __init__(self, file: int, header_bytes: int, width: int) -> None:
+    def __init__(self, file: pages.PageWriter, header_bytes: int, width: int) -> None:
         self._file = file
         self._header_bytes = header_bytes
         self._width = width
-        self._buffer = np.empty(_HUGE_PAGE // 4 + width, np.int32)  # the record that crosses a page's end fits too
+        self._buffer = np.empty(pages.HUGE_PAGE // 4 + width, np.int32)  # the record that crosses a page's end fits too
         self.begin_at(0)
 
     def begin_at(self, row: int) -> None:
@@ -119,7 +129,7 @@ class _RecordWriter:
     def append(self, block: Ids, first_row: int) -> None:
         done = 0
         while done < block.shape[1]:
-            words_to_page_end = (_HUGE_PAGE - self._offset % _HUGE_PAGE) // 4
+            words_to_page_end = (pages.HUGE_PAGE - self._offset % pages.HUGE_PAGE) // 4
             rows_to_page_end = (words_to_page_end - self._filled + self._width - 1) // self._width
             rows = min(rows_to_page_end, block.shape[1] - done, _ROWS_IN_CACHE)
             words = self._buffer[self._filled : self._filled + rows * self._width]
@@ -138,7 +148,7 @@ class _RecordWriter:
 
     def _write(self, words: int) -> None:
         """Write the buffer's first words, and move the rest to its front."""
-        write_at(self._file, self._buffer[:words], self._offset)
+        self._file.write(self._buffer[:words], self._offset)
         self._offset += 4 * words
         self._filled -= words
         self._buffer[: self._filled] = self._buffer[words : words + self._filled]

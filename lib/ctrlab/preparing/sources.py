@@ -14,9 +14,10 @@ from typing import Any
 from ctrlab.errors import DataError, UsageError
 from ctrlab.logs.alike import LayoutFinder
 from ctrlab.logs.detect import NoRowsError
-from ctrlab.logs.files import Logs, find_files
+from ctrlab.logs.files import Logs, find_files, real_paths
 from ctrlab.logs.files.glances import Glance, glances
 from ctrlab.logs.layout import Layout, few
+from ctrlab.preparing import first_rows
 from ctrlab.store.vocab import Vocab
 from ctrlab.util.files import digest
 
@@ -28,6 +29,7 @@ class Source:
     layout: Layout
     is_compressed: bool
     group_bytes: tuple[int, ...]  # of each row group, unpacked; empty for text
+    beginning: str | None  # the digest of its `first_rows`, if a glance showed them
 
     @cached_property
     def content_digest(self) -> str:
@@ -77,7 +79,8 @@ def _with_rows(files: list[Path], layouts: LayoutFinder, threads: int) -> list[S
 
 
 def _source(glance: Glance, layout: Layout) -> Source:
-    path = Path(os.path.abspath(glance.path))
+    is_normal = glance.path.is_absolute() and ".." not in glance.path.parts
+    path = glance.path if is_normal else Path(os.path.abspath(glance.path))
     group_bytes: tuple[int, ...] = ()
     if not layout.delimiter:
         if glance.footer is None:
@@ -86,14 +89,15 @@ def _source(glance: Glance, layout: Layout) -> Source:
         group_bytes = tuple(max(glance.footer.row_group(group).total_byte_size, 1) for group in groups)
         if not group_bytes:
             raise NoRowsError(f"{path} has no rows")
-    return Source(path, glance.fingerprint, layout, glance.is_compressed, group_bytes)
+    rows = first_rows.of_head(glance.head, layout)
+    beginning = None if rows is None else digest(rows)
+    return Source(path, glance.fingerprint, layout, glance.is_compressed, group_bytes, beginning)
 
 
 def _refuse_repeats(sources: list[Source]) -> None:
     """Later steps know a file by its path, and a split would put the same rows on both of its sides."""
     seen = set()
-    for source in sources:
-        real_path = source.path.resolve()
+    for source, real_path in zip(sources, real_paths(source.path for source in sources), strict=True):
         if real_path in seen:
             raise UsageError(f"{source.path} is given twice. Give it once.")
         seen.add(real_path)

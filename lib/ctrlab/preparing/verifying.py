@@ -66,7 +66,7 @@ def verify_if_cheap_or_touched(store: Store, threads: int, quiet: bool) -> None:
 def _verify(store: Store, threads: int, quiet: bool) -> Verified:
     file = store.path / manifest.NAME
     text = file.read_bytes()
-    if text != manifest.as_text(store.manifest):
+    if not manifest.is_spelled_as_written(store.manifest, text):
         raise damaged(file, "is not spelled as it was written")
     has_checksums = manifest.has_checksums(store.manifest)
     if has_checksums:

@@ -20,6 +20,8 @@ FORMAT = "ctrlab-store"
 VERSION = 1
 DATA_FOLDER = re.compile(r"store-[0-9a-f]{16}")
 SPLIT_NAMES = ("train", "val", "test")
+_OUR_BEGINNING = re.compile(rf'{{\s*"format": "{FORMAT}",\s*"version": {VERSION},'.encode())
+_MOST_SOURCES_INDENTED = 100  # indenting is for people, and takes ten times as long
 
 Manifest = dict[str, Any]
 _Opened = TypeVar("_Opened")
@@ -81,12 +83,13 @@ def read_manifest(folder: Path) -> Manifest:
 
 def is_ours(text: bytes) -> bool:
     """Whether a `manifest.json` is a store's, even a damaged one's. Either of two marks will do."""
-    found = text.decode(errors="replace")
-    return f'"{FORMAT}"' in found or re.search(f'"data": "{DATA_FOLDER.pattern}"', found) is not None
+    return f'"{FORMAT}"'.encode() in text or re.search(f'"data": "{DATA_FOLDER.pattern}"'.encode(), text) is not None
 
 
 def later_version(text: bytes) -> int | None:
     """The version of a manifest that only a later ctrlab can read."""
+    if _OUR_BEGINNING.match(text):  # which spares parsing a long one twice
+        return None
     try:
         version = json.loads(text)["version"]
         return version if version > VERSION else None
@@ -162,9 +165,9 @@ def has_checksums(manifest: Manifest) -> bool:
     return "crc32" in manifest or "manifest_crc32" in manifest
 
 
-def as_text(manifest: Manifest) -> bytes:
-    """The very bytes of the file that holds this manifest."""
-    return json.dumps(manifest, indent=1).encode()
+def is_spelled_as_written(manifest: Manifest, text: bytes) -> bool:
+    """Whether `text` is the very bytes of a file that holds this manifest, indented or not."""
+    return any(text == json.dumps(manifest, indent=indent).encode() for indent in (None, 1))
 
 
 def _own_crc(manifest: Manifest) -> int:
@@ -175,8 +178,9 @@ def _own_crc(manifest: Manifest) -> int:
 def write_manifest(folder: Path, contents: Manifest, sync: bool) -> None:
     manifest = {"format": FORMAT, "version": VERSION, **contents}
     manifest["manifest_crc32"] = _own_crc(manifest)
+    indent = 1 if len(manifest["sources"]) <= _MOST_SOURCES_INDENTED else None
     with replacing(folder / NAME, sync) as draft:
-        draft.write_bytes(as_text(manifest))
+        draft.write_bytes(json.dumps(manifest, indent=indent).encode())
 
 
 def file_sizes(folder: Path, but: str = "") -> dict[str, int]:

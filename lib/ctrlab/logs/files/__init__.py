@@ -2,9 +2,10 @@
 
 `finding` lists the files that a user means. It asks `names` which are no part of a log, and `copies` and
 `table_formats` which would repeat rows. `opening` gives a file's bytes, and tells whether it has changed.
+`glances` takes one short look at each of many files.
 """
 
-from ctrlab.logs.files.finding import Logs, find_files, shell_order
+from ctrlab.logs.files.finding import Logs, find_files, real_paths, shell_order
 from ctrlab.logs.files.opening import (
     cache_folder,
     check_unchanged,
@@ -25,5 +26,6 @@ __all__ = [
     "is_plain_text",
     "open_log",
     "reading",
+    "real_paths",
     "shell_order",
 ]

@@ -8,6 +8,7 @@ import json
 import os
 import zipfile
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from ctrlab.logs.layout import few
 from ctrlab.util.files import digest, write_json
 from ctrlab.util.progress import progress
 
+_FIRST_BYTES = 1 << 11
 _HEAD_BYTES = 1 << 16
 _READ_BYTES = 1 << 20
 _QUICK_TO_UNPACK = 1 << 22  # bytes of an archive
@@ -126,20 +128,31 @@ def _unpacked_size(archive: Path) -> int:
 
 def warn_of_copies(files: list[Path]) -> None:
     """Files of one size with the same two ends. They are still read, as rows may be repeated on purpose."""
-    by_size: dict[int, list[Path]] = defaultdict(list)
-    for file in files:
-        by_size[file.stat().st_size].append(file)
-    by_contents: dict[tuple[int, str], list[str]] = defaultdict(list)
-    for size, alike in by_size.items():
-        if len(alike) > 1:
-            for file in alike:
-                by_contents[size, fingerprint(file)["ends_sha256"]].append(str(file))
-    for copies in by_contents.values():
-        if len(copies) > 1 and _has_rows(Path(copies[0])):
-            warn_of_data(
-                f"{few(copies)} look like copies of one file, and each is read. Leave out those you do not want."
-            )
+    groups = [files]
+    for key in (os.path.getsize, _first_bytes, _ends):  # the cheaper tests leave few files for the dearer
+        groups = [alike for group in groups for alike in _alike(group, key)]
+    for copies in groups:
+        if _has_rows(copies[0]):
+            names = few([str(file) for file in copies])
+            warn_of_data(f"{names} look like copies of one file, and each is read. Leave out those you do not want.")
             return
+
+
+def _alike(files: list[Path], key: Callable[[Path], object]) -> list[list[Path]]:
+    """The groups of two or more that share a key."""
+    groups: dict[object, list[Path]] = defaultdict(list)
+    for file in files:
+        groups[key(file)].append(file)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _first_bytes(path: Path) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read(_FIRST_BYTES)
+
+
+def _ends(path: Path) -> str:
+    return fingerprint(path)["ends_sha256"]
 
 
 def _has_rows(path: Path) -> bool:
@@ -148,7 +161,7 @@ def _has_rows(path: Path) -> bool:
         head = _head(path)
         if not head.startswith(b"PAR1"):
             return head.count(b"\n") > 1
-        from ctrlab.logs.parquet import row_group_sizes
+        from ctrlab.logs.parquet import read_footer
 
-        return any(rows for rows, _ in row_group_sizes(path))
+        return read_footer(path).num_rows > 0
     return False

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,6 +59,14 @@ def shell_order(logs: list[str]) -> list[str]:
     return logs
 
 
+def real_paths(files: Iterable[Path]) -> Iterator[str]:
+    """What `os.path.realpath` gives for each, with the way to a folder followed once and not for each of its files."""
+    real_folder = cache(os.path.realpath)
+    for file in files:
+        folder, name = os.path.split(file)
+        yield os.path.realpath(file) if os.path.islink(file) else os.path.join(real_folder(folder), name)
+
+
 def _natural_key(path: Path) -> list[str | int]:
     pieces = re.split(r"([0-9]+)", str(path))  # text and digits take turns
     return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)]
@@ -80,8 +89,7 @@ def _without_overlap(files: list[Path], times_named: Counter[Path]) -> list[Path
     seen = set()
     kept = []
     repeats = []
-    for file in files:
-        real = file.resolve()
+    for file, real in zip(files, real_paths(files), strict=True):
         if real in seen and times_named[file] < 2:
             repeats.append(str(file))
         else:
@@ -94,7 +102,7 @@ def _without_overlap(files: list[Path], times_named: Counter[Path]) -> list[Path
 
 def _warn_of_hidden_members(files: list[Path]) -> None:
     for file in files:
-        if file.suffix.lower() == ".zip":
+        if str(file).lower().endswith(".zip"):
             with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:  # reading it will name the damage
                 names = [Path(member.filename).name for member in archive.infolist() if not member.is_dir()]
                 hidden = [name for name in names if is_passed_over(name) and may_hold_rows(name)]
@@ -129,10 +137,12 @@ def _files_of(path: Path, suffix: str | None) -> list[Path]:
         warn_of_data(advice)
 
     # A file keeps its own name and place, so that a link such as `latest` does not change the order of the days.
-    best_names: dict[Path, Path] = {}
-    for entry in sorted(found, key=lambda entry: (entry.links, _natural_key(entry.path))):
-        best_names.setdefault(entry.path.resolve(), entry.path)
-    return sorted(best_names.values(), key=_natural_key)
+    in_order = sorted(found, key=lambda entry: _natural_key(entry.path))
+    best: dict[str, int] = {}  # for each file, the place of the name that has the fewest links
+    for place, real in enumerate(real_paths(entry.path for entry in in_order)):
+        if real not in best or in_order[place].links < in_order[best[real]].links:
+            best[real] = place
+    return [in_order[place].path for place in sorted(best.values())]
 
 
 class _Entry(NamedTuple):
@@ -223,5 +233,7 @@ def _is_left_out(path: Path, wildcard: str, on_the_way: bool) -> bool:
     is_hidden = path.name.startswith(".") if on_the_way else is_passed_over(path.name)
     if is_hidden:
         return True
+    if not os.path.isdir(path):
+        return False
     is_report = os.path.exists(path / "prepared" / "manifest.json") and os.path.isdir(path / "work")
     return is_report or is_iceberg_metadata(path)

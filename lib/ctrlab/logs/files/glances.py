@@ -1,14 +1,17 @@
 """All that is needed of a file before its rows are read, from one short look at it. A log may have thousands."""
 
+import re
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ctrlab.logs.files.names import is_archive
 from ctrlab.logs.files.opening import fingerprint_and_head, open_log, reading
 from ctrlab.util.threads import prefetched
 
 _HEAD_BYTES = 1 << 16
+_SURELY_TEXT = re.compile(rb"(?!BZh)[\t\r\n -~]{4}")  # no archive but bzip2's begins with text
 _FILES_AT_ONCE = 16  # in one job of a thread
 
 
@@ -39,6 +42,8 @@ def _glance_at(path: Path) -> Glance:
         from ctrlab.logs.parquet import read_footer
 
         return Glance(path, fingerprint, b"", False, read_footer(path))
+    if _SURELY_TEXT.match(raw) and not is_archive(path):  # which spares opening it again
+        return Glance(path, fingerprint, raw, False, None)
     with open_log(path) as log, reading(path):
         head = log.read(_HEAD_BYTES)
     return Glance(path, fingerprint, head, head[:64] != raw[:64], None)

@@ -1,5 +1,6 @@
 """What a name tells about a file, in a folder or in a zip."""
 
+import os
 import re
 from pathlib import Path
 
@@ -17,7 +18,7 @@ _MARKER = re.compile(
 
 
 def is_archive(path: PathLike) -> bool:
-    return Path(path).suffix.lower() in _ARCHIVE_SUFFIXES
+    return os.fspath(path).lower().endswith(_ARCHIVE_SUFFIXES)
 
 
 def is_marker(name: str) -> bool:

@@ -115,16 +115,20 @@ def fingerprint(path: PathLike) -> dict[str, Any]:
 
 
 def fingerprint_and_head(path: PathLike) -> tuple[dict[str, Any], bytes]:
-    with open(path, "rb") as file:
+    with open(path, "rb", buffering=_SAMPLED_BYTES) as file:
         status = os.fstat(file.fileno())
         head = file.read(_SAMPLED_BYTES)
-        file.seek(max(status.st_size - _SAMPLED_BYTES, 0))
-        tail = file.read(_SAMPLED_BYTES)
+        tail = head
+        if status.st_size > _SAMPLED_BYTES:
+            file.seek(status.st_size - _SAMPLED_BYTES)
+            tail = file.read(_SAMPLED_BYTES)
+    ends = hashlib.sha256(head)
+    ends.update(tail)
     facts = {
         "bytes": status.st_size,
         "mtime_ns": status.st_mtime_ns,
         "ctime_ns": status.st_ctime_ns,  # catches an edit that restores the mtime
-        "ends_sha256": hashlib.sha256(head + tail).hexdigest()[:16],
+        "ends_sha256": ends.hexdigest()[:16],
     }
     return facts, head
 

@@ -22,12 +22,12 @@ _REMEDY = "Export its current rows as plain Parquet, or list its current files o
 
 def check_tables(files: list[Path], named: set[Path]) -> None:
     """Files that the user `named` one by one count as current, unless they are known not to be."""
-    by_folder: dict[Path, list[Path]] = defaultdict(list)
+    by_folder: dict[str, list[Path]] = defaultdict(list)
     for file in files:
-        by_folder[file.parent].append(file)
+        by_folder[os.path.dirname(file)].append(file)
     tables: dict[tuple[str, Path], list[Path]] = defaultdict(list)
     for folder, its_files in by_folder.items():
-        if around := _table_around(folder.resolve()):
+        if around := _table_around(Path(folder).resolve()):
             tables[around] += its_files
 
     for (format_name, root), its_files in tables.items():
