@@ -17,7 +17,7 @@ from ctrlab.preparing.sources import Source
 from ctrlab.util.files import digest
 
 PART_BYTES = 1 << 31
-_VERSION = 3  # of a part's folder; a run parses again what another version has left
+_VERSION = 4  # of a part's folder; a run parses again what another version has left
 _USUAL_PACKING = 3  # bytes of text in a byte of an archive
 
 

@@ -22,7 +22,7 @@ from ctrlab.util.files import force_to_disk, locked, remove_drafts
 
 WORK = ".ctrlab-work"
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_SYNC_THREADS = 16  # they only wait, and a file system serves requests that come together with one flush
+_FILE_THREADS = 16  # they mostly wait, and a file system serves requests that come together with one flush
 
 
 @contextmanager
@@ -101,7 +101,7 @@ def force_store_to_disk(out: Path, current: str) -> None:
 
 def _force_data_to_disk(data: Path) -> None:
     """Its files, and the folders that hold their names."""
-    list(each(force_to_disk, [*data.rglob("*"), data, data.parent], _SYNC_THREADS))
+    list(each(force_to_disk, [*data.rglob("*"), data, data.parent], _FILE_THREADS))
     with suppress(PermissionError):  # the run may have made `out` itself, in a folder that it cannot list
         force_to_disk(data.parent.parent)
 
@@ -111,5 +111,18 @@ def tidy(out: Path, current: str) -> None:
     for entry in out.iterdir():
         is_earlier_store = manifest.DATA_FOLDER.fullmatch(entry.name) and entry.name != current
         if is_earlier_store or entry.name == WORK:
-            shutil.rmtree(entry, ignore_errors=True)
+            _remove(entry)
     remove_drafts(out / manifest.NAME)
+
+
+def _remove(folder: Path) -> None:
+    """Freeing a large file's pages is work, so threads share the files."""
+    if not folder.is_symlink():
+        files = [os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names]
+        list(each(_remove_file, files, _FILE_THREADS))
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_file(file: str) -> None:
+    with suppress(OSError):
+        os.unlink(file)

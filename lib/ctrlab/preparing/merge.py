@@ -20,7 +20,7 @@ from ctrlab.store.checksums import file_crc
 from ctrlab.store.token_files import RARE, TokenFile, column_file, read_tokens, recorded_crc, write_tokens
 from ctrlab.store.vocab import MISSING, RESERVED, RESERVED_TOKENS, UNKNOWN, Column, bucket_ids
 from ctrlab.util.files import force_to_disk
-from ctrlab.util.native import get, kernel, prefetch, put
+from ctrlab.util.native import get, kernel, prefetch, put, read_only
 
 _AHEAD = 32  # rows between a prefetch and its use
 # A spreadsheet reads the token 287e0003 as a number, and saves it as 2.87E+05.
@@ -173,13 +173,18 @@ def _union(column: int, parts: list[ParsedPart], rules: Rules) -> tuple[pa.Array
     Beside each part it leaves `union-<column>`: where each of the part's tokens is among them.
     """
     table = TokenTable()
-    counts = np.zeros(1, np.int64)
+    table.reserve(max(parsed.summary.distinct[column] for parsed in parts))
+    counts = np.zeros(1, np.int64)  # longer than the table, so that it is seldom copied
 
-    def add(tokens: pa.Array, their_counts: Words | int) -> Ids:
+    def add(tokens: pa.Array, their_counts: Words | None) -> Ids:
         nonlocal counts
         places = table.add_strings(tokens)
-        counts = np.concatenate([counts, np.zeros(table.size - len(counts), np.int64)])
-        np.add.at(counts, places, their_counts)
+        if len(counts) < table.size:
+            longer = np.zeros(2 * table.size, np.int64)  # takes no memory until it is written to
+            longer[: len(counts)] = counts
+            counts = longer
+        if their_counts is not None:
+            _add_counts(counts, places, read_only(their_counts))
         return places
 
     old = 1
@@ -190,10 +195,17 @@ def _union(column: int, parts: list[ParsedPart], rules: Rules) -> tuple[pa.Array
         old = table.size
         add(*rules.base.read(column, RARE))
     for parsed in parts:
-        new_counts = 0 if parsed.is_counted else parsed.training_counts(column)
+        new_counts = None if parsed.is_counted else parsed.training_counts(column)
         parsed.save(f"union-{column}", add(_part_tokens(parsed, column), new_counts))
     tokens, _ = table.contents()
-    return tokens, counts, old
+    return tokens, counts[: table.size], old
+
+
+@kernel
+def _add_counts(counts: Words, places: Ids, more: Words) -> None:
+    for i in range(len(places)):
+        prefetch(counts, get(places, min(i + _AHEAD, len(places) - 1)))
+        put(counts, get(places, i), get(counts, get(places, i)) + get(more, i))
 
 
 @kernel

@@ -13,6 +13,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -133,10 +134,11 @@ class _PartWriter:
     def run(self, threads: int) -> Summary:
         reader = ChunkReader(self._part)
         jobs = SharedJobs([reader.chunks(job) for job in jobs_of(self._part)])
-        on_threads(lambda chunks: self._work(chunks, jobs), jobs, threads)
+        on_threads(partial(self._work, jobs=jobs), jobs, threads)
         total = self._sum_of_chunks()
         if not total.fault:
-            largest_first = sorted(range(len(self._tables)), key=lambda column: -self._tables[column].size)
+            total.distinct = [table.size for table in self._tables]
+            largest_first = sorted(range(len(self._tables)), key=lambda column: -total.distinct[column])
             list(each(self._save_tokens, largest_first, threads))
         return total
 

@@ -37,6 +37,7 @@ class Summary:
     span_rows: list[int]
     blocks: list[list[int]] = field(default_factory=list)  # in the log's order: thread, offset, bytes, rows
     bad_files: dict[str, int] = field(default_factory=dict)  # in the log's order, with the lines before each's chunk
+    distinct: list[int] = field(default_factory=list)  # tokens, in each sparse column
     clicks: int = 0
     padded: int = 0
     skipped: int = 0

@@ -296,11 +296,11 @@ class _Run:
         )
 
     def _merge(self, parsed: list[ParsedPart], rules: Rules, draft: Path) -> list[Merged]:
-        def token_bytes(column: int) -> int:
-            return sum(one.token_file(column).stat().st_size for one in parsed)
+        def tokens_in(column: int) -> int:
+            return sum(one.summary.distinct[column] for one in parsed)
 
         columns = range(len(self.sources[0].layout.sparse))
-        largest_first = sorted(columns, key=token_bytes, reverse=True)  # so that the threads finish together
+        largest_first = sorted(columns, key=tokens_in, reverse=True)  # so that the threads finish together
         task = partial(merge_column, parts=parsed, rules=rules, folder=draft, sync=self._workers_sync)
         merged = {}
         with (

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from ctrlab.errors import DataWarning, Error
@@ -55,7 +55,7 @@ class _StoppedError(Exception):
 class _Job(Generic[_Item]):
     number: int
     items: Iterator[_Item]
-    turn: threading.Lock = field(default_factory=threading.Lock)
+    turn: threading.Lock
     given: int = 0  # items so far
     threads: int = 0  # that have joined it
 
@@ -68,7 +68,7 @@ class SharedJobs(Generic[_Item]):
     """
 
     def __init__(self, jobs: Iterable[Iterator[_Item]]) -> None:
-        self._waiting = (_Job(number, items) for number, items in enumerate(jobs))
+        self._waiting = (_Job(number, items, threading.Lock()) for number, items in enumerate(jobs))
         self._running: dict[int, _Job[_Item]] = {}
         self._lock = threading.Lock()
         self._last: tuple[int, int] | None = None
