@@ -84,7 +84,7 @@ def _add_report_options(parser: argparse.ArgumentParser) -> None:
     add("logs", nargs="*", metavar="LOG", help="files, patterns or folders; none for synthetic rows")
     add("--out", default="reports/latest", metavar="DIR", help="default: %(default)s")
     add("--preset", default="default", metavar="NAME", help="smoke, default or full")
-    add("--only", nargs="+", default=[], metavar="NN", help="the notebooks to run, such as 02 04")
+    add("--only", nargs="+", default=[], metavar="NN", help="notebooks to run, such as 02 04 or mine.ipynb")
     add("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="a notebook parameter")
     _add_layout_options(parser)
 

@@ -3,72 +3,176 @@ import json
 import os
 import re
 import tempfile
+from pathlib import Path
 
 import nbformat
 import pandas as pd
 import pytest
 from logs_by_hand import HEADER, as_text, assert_holds, criteo_rows
+from passing_on import assert_fit_to_pass_on
 
+import ctrlab
 from ctrlab import UsageError
 from ctrlab.cli import main
 from ctrlab.lab import notebooks
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.page import Page
+from ctrlab.lab.report.code import advised_code
+from ctrlab.lab.report.redacting import Redactor
 from ctrlab.util import sockets
 
 PARAMETERS = 'data = ""\nout = ""\nlayout = {}\nrows = 10\nending = "decide"'
 BODY = """
 import pandas as pd
-from ctrlab.lab import plots
+from ctrlab.lab import measure, plots
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.page import Page
 inputs = Inputs(data, out, rows, layout=layout)
 page = Page(NAME, out, inputs.description)
 table = pd.DataFrame({"method": inputs.layout.sparse, "rate": 1.0})
 page.figure("bars", plots.bars(table, inputs.description, "rows"), table)
-assert ending != "fail" or NAME != "01_first", "it went wrong"
-page.decide(f"Use {inputs.description}.", "None.", "bars")
+print(inputs.text)
+if ending == "fail" and NAME == "01_first":
+    raise ValueError(f"it went wrong with {inputs.whole.vocab['=1+1'].tokens.cast('string')[2].as_py()!r} in {data}")
 """
+END = """
+measure.was_busy = lambda: NAME == "02_second"
+page.decide(f"Use {inputs.description}. That is all.", "None.", "bars")
+"""
+STALE = "committed with the notebook"
+
+
+def write_notebook(path, *sources, parameters=PARAMETERS):
+    cells = [nbformat.v4.new_markdown_cell(f"# What of {path.stem}?\n![logo](https://example.org/logo.png)")]
+    if parameters:
+        cells.append(nbformat.v4.new_code_cell(parameters, metadata={"tags": ["parameters"]}))
+    stale = nbformat.v4.new_output("stream", text=STALE)
+    cells += [nbformat.v4.new_code_cell(source, outputs=[stale]) for source in sources]
+    path.parent.mkdir(exist_ok=True)
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), path)
 
 
 @pytest.fixture
 def two_notebooks(tmp_path, monkeypatch):
     for name in ("01_first", "02_second"):
-        cells = [
-            nbformat.v4.new_markdown_cell(f"# What of {name}?"),
-            nbformat.v4.new_code_cell(PARAMETERS, metadata={"tags": ["parameters"]}),
-        ]
-        cells.append(nbformat.v4.new_code_cell(BODY.replace("NAME", repr(name))))
-        nbformat.write(
-            nbformat.v4.new_notebook(cells=cells, metadata={"language_info": {"name": "python"}}),
-            tmp_path / f"{name}.ipynb",
-        )
-    monkeypatch.setattr(notebooks, "shipped", lambda _: tmp_path)
+        write_notebook(tmp_path / f"shipped/{name}.ipynb", f"NAME = {name!r}", BODY, END)
+    monkeypatch.setattr(notebooks, "shipped", lambda _: tmp_path / "shipped")
 
 
 @pytest.mark.slow
 def test_a_report_with_a_failure_and_its_repair(tmp_path, capsys, two_notebooks):
-    log, out = tmp_path / "<b>$_{a$ 'day'.csv", tmp_path / "report {x}"
-    log.write_text("click,=1+1\n0,a\n1,b\n")
+    (tmp_path / "my secrets").mkdir()
+    log, out = tmp_path / "my secrets/<b>$_{a$ 'day'.csv", tmp_path / "report {x}"
+    log.write_text("click,=1+1\n0, alice\n1, alice\n")
     command = ["report", str(log), "--out", str(out), "--sparse", "=1+1"]
     assert main([*command, "-p", "ending", "fail"]) == 1
     printed = capsys.readouterr()
     assert printed.out == f"{out / 'index.html'}\n" and "01_first failed" in printed.err
-    assert "it went wrong" in (out / "notebooks/01_first.ipynb").read_text()
-    assert "it went wrong" in (out / "index.html").read_text()
+    assert f"it went wrong with ' alice' in {log}" in printed.err
+    for file in ("notebooks/01_first.ipynb", "01_first.html", "index.html"):
+        assert "it went wrong" in (out / file).read_text()
+    assert "begin or end with a space" in (out / "index.html").read_text()
+    assert_fit_to_pass_on(out, STALE, "alice", "secrets", tmp_path.name)
 
     assert main([*command, "--only", "1"]) == 0
     results = json.loads((out / "results.json").read_text())
     assert [result["error"] for result in results["measurements"].values()] == [None, None]
     assert results["log"]["rows"] == 2 and results["hardware"]["cores"] and results["versions"]["numba"]
-    for page in out.glob("*.html"):
-        text = page.read_text()
-        assert "&lt;b&gt;$_{a$" in text and "<b>$" not in text
-        assert not re.search(r"""(src=|<link[^>]*href=|url\(|import\s*\(?)\s*["']?(https?:)?//""", text)
-    assert all(
-        (out / link).exists() for link in re.findall(r'(?:src|href)="([^#"]+)"', (out / "index.html").read_text())
+    assert results["busy"] is True
+    pages = {page.stem: page.read_text() for page in out.glob("*.html")}
+    assert {name for name, text in pages.items() if "machine was busy" in text} == {"index", "02_second"}
+    assert all("&lt;b&gt;$_{a$" in text and "<b>$" not in text for text in pages.values())
+    first = pages["01_first"]
+    assert first.index('class="finding">Use') < first.index("_bars.svg") < first.index("<details>")
+    assert "import" not in re.sub("<details>.*?</details>", "", first, flags=re.DOTALL)
+    assert_fit_to_pass_on(out, STALE, "alice", "secrets", tmp_path.name)
+    assert pd.read_csv(next(out.glob("figures/01*_bars.csv")))["method"].tolist() == ["'=1+1"]
+
+
+@pytest.mark.slow
+def test_a_users_own_notebooks_and_another_log(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    out = tmp_path / "report"
+    (tmp_path / "log.csv").write_text("click,a,b\n0,x,y\n1,x,z\n")
+    write_notebook(tmp_path / "mine/01_segment.ipynb", "print(open('beside.txt').read())", parameters=None)
+    write_notebook(tmp_path / "mine/my copy.ipynb", "NAME = '01_segment'", BODY, END)
+    (tmp_path / "mine/beside.txt").write_text("read from its own folder")
+    command = ["report", "log.csv", "--out", "report", "--only", "mine/01_segment.ipynb"]
+    assert main([*command, "mine/my copy.ipynb", "--sparse", "a"]) == 0
+    assert "read from its own folder" in (out / "01_segment.html").read_text()
+    assert "Use log.csv (2 rows)." in (out / "index.html").read_text()
+    assert json.loads((out / "results.json").read_text())["busy"] is False
+    assert_fit_to_pass_on(out, STALE, tmp_path.name)
+    page = (out / "my copy.html").read_text()
+    capsys.readouterr()
+
+    assert main([*command, "--sparse", "b"]) == 0
+    assert "my copy are of another log, or of other columns, so they were moved to report/earlier/1" in (
+        capsys.readouterr().err
     )
-    assert pd.read_csv(out / "figures/01_bars.csv")["method"].tolist() == ["'=1+1"]
+    assert list(json.loads((out / "results.json").read_text())["measurements"]) == ["01_segment"]
+    assert not list(out.glob("my copy.*")) and not list(out.glob("figures/**/*.*"))
+    assert (out / "earlier/1/my copy.html").read_text() == page
+    assert_fit_to_pass_on(out / "earlier/1")
+
+
+@pytest.mark.parametrize(
+    ("only", "message"),
+    [
+        (["mine/02_word2id.ipynb"], "there is no notebook at"),
+        (["start"], "there is no notebook 'start' for a report"),
+        (["1", "mine/01_segment.ipynb"], "would share a page"),
+        (["mine/index.ipynb"], "would replace the report's front page"),
+        (["mine/01_segment.ipynb"], "is not a notebook"),
+    ],
+)
+def test_a_choice_that_cannot_run_is_refused_at_once(tmp_path, monkeypatch, capsys, only, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine").mkdir()
+    for name in ("01_segment", "index"):
+        (tmp_path / f"mine/{name}.ipynb").write_text("print(1)")
+    assert main(["report", "--only", *only]) == 1
+    assert message in capsys.readouterr().err and os.listdir(tmp_path) == ["mine"]
+
+
+@pytest.mark.parametrize(
+    ("text", "redacted"),
+    [
+        ("in {tmp}/my report/figures/a.svg", "in ./figures/a.svg"),
+        ("file://{tmp}/my notes/a.ipynb", "file://…/a.ipynb"),
+        ('File "/usr/lib/python3/os.py", line 7', 'File "…/os.py", line 7'),
+        ("a.csv: numbers such as 1.382 are read as fractions", "a.csv: numbers are read as fractions"),
+        ("turned tokens into numbers, such as 1.2E+07, in C1, C2.", "turned tokens into numbers in C1, C2."),
+        ("rows/s, and/or </td></tr> 1 /2/ https://example.org/usr/lib/ ~/usr/a ../usr/a", None),
+    ],
+)
+def test_paths_and_examples_are_taken_out_of_text(tmp_path, text, redacted):
+    redactor = Redactor(tmp_path / "my report", None, [tmp_path / "my notes"])
+    assert redactor.apply({"key": [text.format(tmp=tmp_path)]}) == {"key": [redacted or text]}
+
+
+@pytest.mark.parametrize("logs", [[], ["it's.csv"], ["../it's.csv"]])
+def test_the_front_pages_code_follows_the_advice(tmp_path, monkeypatch, logs):
+    rows = "".join(f"{row % 2},t{row % 7}\n" for row in range(100))
+    (tmp_path / "report").mkdir()
+    monkeypatch.chdir(tmp_path / "report")
+    layout = {"sparse": "=1+1"} if logs else {}
+    for log in logs:
+        Path(log).write_text(f"click,=1+1\n{rows}")
+        ctrlab.prepare(log, "prepared", **layout)
+    loader = 'import ctrlab\n\nstore = ctrlab.Store("absent")\nbatches = ctrlab.Batches(store, 10, shuffle="block")'
+    measurements = {
+        "01_segment": {"error": None, "values": {"split": "8:1:1", "split_by": "row"}},
+        "02_word2id": {"error": None, "values": {"min_count": 5}},
+        "05_shuffle": {"error": None, "code": loader},
+    }
+    code = advised_code(measurements, logs, layout)
+    pasted = {}
+    exec(code, pasted)
+    store = pasted["store"]
+    assert (store.manifest["settings"]["split_by"], store.vocab.facts["min_count"]) == ("row", 5)
+    assert len(pasted["batches"]) == -(-len(store.split("train")) // 10) < len(store) // 10
+    assert ".." not in code and str(tmp_path) not in code
 
 
 @pytest.mark.parametrize("dialect", ["clean", "compressed csv"])
@@ -110,7 +214,7 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch, capsys):
     assert (tmp_path / "home/mine/results/01_first.json").exists() and os.listdir(tmp_path) == ["home"]
 
 
-@pytest.mark.parametrize("name", ["index.html", "results.json", "notebooks/01_segment.ipynb"])
+@pytest.mark.parametrize("name", ["index.html", "results.json", "01_segment.html", "notebooks/01_segment.ipynb"])
 def test_a_users_own_file_is_not_overwritten(tmp_path, capsys, name):
     (tmp_path / "notebooks").mkdir()
     (tmp_path / name).write_text('{"mine": 1}')

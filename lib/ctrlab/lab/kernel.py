@@ -11,11 +11,21 @@ from ctrlab.lab.chosen_log import LAB_LOG
 from ctrlab.util.sockets import short_temporary_folder
 
 
-def execute(notebook: Path, target: Path, parameters: Mapping[str, Any]) -> str | None:
-    """Returns the error, if any. `target` gets the output either way."""
+def execute(
+    notebook: Path,
+    target: Path,
+    parameters: Mapping[str, Any],
+    folder: Path | None = None,
+    variables: Mapping[str, str] | None = None,
+) -> str | None:
+    """Returns the error, if any. `target` gets this run's output either way, and none that the notebook held before.
+
+    The kernel starts in `folder`, with these `variables` added to its environment.
+    """
     import papermill
 
-    logging.getLogger("papermill.translators").setLevel(logging.ERROR)  # it asks for a code formatter
+    # It asks for a code formatter, and warns of each parameter that a notebook does not declare.
+    logging.getLogger("papermill").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory(dir=short_temporary_folder()) as sockets:
         try:
             papermill.execute_notebook(
@@ -23,8 +33,10 @@ def execute(notebook: Path, target: Path, parameters: Mapping[str, Any]) -> str 
                 _papermill_path(target),
                 dict(parameters),
                 kernel_name="python3",
+                language="python",
+                cwd=folder and str(folder),
                 progress_bar=False,
-                kernel_manager_class=_kernel_manager(sockets),
+                kernel_manager_class=_kernel_manager(sockets, variables or {}),
             )
         except papermill.PapermillExecutionError as error:
             return f"{error.ename}: {error.evalue}"
@@ -38,7 +50,7 @@ def _papermill_path(path: Path) -> str:
     return str(path.absolute()).replace("{", "{{").replace("}", "}}")
 
 
-def _kernel_manager(sockets: str) -> type:
+def _kernel_manager(sockets: str, variables: Mapping[str, str]) -> type:
     """papermill takes a class, and offers no way to give it arguments."""
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager
@@ -50,6 +62,6 @@ def _kernel_manager(sockets: str) -> type:
 
         async def start_kernel(self, **options: Any) -> None:
             """Empty `data` means synthetic rows here, even in a terminal of `make lab DATA=...`."""
-            await super().start_kernel(**options | {"env": os.environ | {LAB_LOG: ""}})
+            await super().start_kernel(**options | {"env": {**os.environ, LAB_LOG: "", **variables}})
 
     return OwnKernel

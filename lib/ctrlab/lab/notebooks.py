@@ -1,4 +1,4 @@
-"""The notebooks that ship with ctrlab: finding and copying them, and checking parameters against them.
+"""Notebooks, ours or a user's own: finding and copying them, and checking parameters against them.
 
 A notebook's parameters are the literals in its cell tagged `parameters`. A preset is a YAML file that overrides some.
 """
@@ -9,6 +9,7 @@ import json
 import shutil
 from argparse import ArgumentTypeError
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -35,45 +36,92 @@ class Notebook:
         return self.path.stem
 
     @property
+    def is_own(self) -> bool:
+        """Whether it is the user's file, and not one that ships."""
+        return self.path.parent.resolve() != shipped("notebooks").resolve()
+
+    @property
     def aliases(self) -> set[str]:
         number, _, subject = self.name.partition("_")
         return {self.name, number, subject}
 
     @cached_property
     def _cells(self) -> list[dict[str, Any]]:
-        return json.loads(self.path.read_bytes())["cells"]
+        try:
+            return json.loads(self.path.read_bytes())["cells"]
+        except (ValueError, KeyError, TypeError):
+            raise UsageError(f"{self.path} is not a notebook. Open it in JupyterLab, and save it again.") from None
 
     @property
     def question(self) -> str:
-        heading = "".join(self._cells[0]["source"]).partition("\n")[0]
-        return heading.lstrip("# ")
+        """The title in its first cell, or else its name."""
+        first = "".join(line for cell in self._cells[:1] if cell["cell_type"] == "markdown" for line in cell["source"])
+        heading = first.strip().partition("\n")[0]
+        return heading.lstrip("# ") if heading.startswith("# ") else self.name
 
-    @property
+    @cached_property
     def defaults(self) -> dict[str, Any]:
-        cell = next(cell for cell in self._cells if "parameters" in cell["metadata"].get("tags", []))
-        assignments: list[Any] = ast.parse("".join(cell["source"])).body
-        return {line.targets[0].id: ast.literal_eval(line.value) for line in assignments}
+        cells = [cell for cell in self._cells if "parameters" in cell["metadata"].get("tags", [])]
+        try:
+            return _literals("".join(cells[0]["source"])) if cells else {}
+        except SyntaxError as error:
+            raise UsageError(
+                f"{self.path}: line {error.lineno} of its parameters is not plain Python. Move it to another cell."
+            ) from None
 
     def preset(self, name: str) -> dict[str, Any]:
-        """The default preset is the notebook's own parameters cell."""
+        """The default preset is the notebook's own parameters cell. A copy without presets takes its original's."""
         if name not in PRESETS:
             raise UsageError(f"there is no preset {name!r}: choose {', '.join(PRESETS)}")
-        file = self.path.parent / "presets" / name / f"{self.name}.yaml"
-        overrides = yaml.safe_load(file.read_text()) if file.exists() else None
-        return self.defaults | (overrides or {})
+        for folder in (self.path.parent, shipped("notebooks")):
+            file = folder / "presets" / name / f"{self.name}.yaml"
+            if file.exists():
+                return self.defaults | (yaml.safe_load(file.read_text()) or {})
+        return dict(self.defaults)
+
+
+def _literals(source: str) -> dict[str, Any]:
+    """The names that are given a value which JSON can hold. A user's notebook keeps any others to itself."""
+    found = {}
+    for statement in ast.parse(source).body:
+        match statement:
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
+                with suppress(ValueError, TypeError):
+                    literal = ast.literal_eval(value)
+                    if json.loads(json.dumps(literal)) == literal:
+                        found[name] = literal
+    return found
 
 
 def choose(only: Sequence[str] = ()) -> list[Notebook]:
-    """By number or by name, such as `2`, `word2id` or `02_word2id.ipynb`; all of them by default."""
-    notebooks = [Notebook(path) for path in sorted(shipped("notebooks").glob("[0-9][0-9]_*.ipynb"))]
+    """By number or name, such as `2` or `word2id`, or by the path of a user's own. By default, all numbered ones."""
+    numbered = [Notebook(path) for path in sorted(shipped("notebooks").glob("[0-9][0-9]_*.ipynb"))]
     if not only:
-        return notebooks
-    asked = {Path(word).stem.zfill(2) for word in ",".join(only).split(",")}
-    unknown = asked.difference(*(notebook.aliases for notebook in notebooks))
-    if unknown:
-        choices = ", ".join(notebook.name for notebook in notebooks)
-        raise UsageError(f"there is no notebook {min(unknown)!r}: choose from {choices}")
-    return [notebook for notebook in notebooks if asked & notebook.aliases]
+        return numbered
+    words = [word for given in only for word in ([given] if local_path(given).is_file() else given.split(","))]
+    chosen: dict[str, Notebook] = {}
+    for word in words:
+        notebook = _find(word, numbered)
+        if chosen.setdefault(notebook.name, notebook).path.resolve() != notebook.path.resolve():
+            raise UsageError(f"two of the notebooks are called {notebook.name}, and would share a page. Rename one.")
+    return [chosen[name] for name in sorted(chosen)]
+
+
+def _find(word: str, numbered: list[Notebook]) -> Notebook:
+    path = local_path(word)
+    if path.suffix == ".ipynb" and path.is_file():
+        notebook = Notebook(path.absolute())
+        if notebook.name.lower() == "index":
+            raise UsageError(f"the page of {word} would replace the report's front page. Rename the notebook.")
+        if notebook.is_own or notebook.name[:2].isdigit():
+            return notebook
+    elif str(path.parent) not in (".", "notebooks"):
+        raise UsageError(f"there is no notebook at {path.absolute()}")
+    for notebook in numbered:
+        if path.stem.zfill(2) in notebook.aliases:
+            return notebook
+    choices = ", ".join(notebook.name for notebook in numbered)
+    raise UsageError(f"there is no notebook {word!r} for a report: choose from {choices}, or give the path of your own")
 
 
 def copy_notebooks(folder: PathLike) -> list[Path]:
@@ -113,7 +161,7 @@ def parameters_for(notebooks: list[Notebook], preset: str, typed: Mapping[str, s
 
 def _parse(name: str, text: str, default: Any) -> Any:
     """The value that `text` spells, which must be of the default's kind."""
-    if isinstance(default, str):
+    if isinstance(default, str | None):
         return text
     if isinstance(default, list):
         value: Any = _parse_list(name, text, default)

@@ -10,6 +10,7 @@ import base64
 import html
 import io
 import json
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -21,10 +22,12 @@ from IPython.display import display
 from matplotlib.figure import Figure
 from PIL import Image
 
-from ctrlab.lab import fonts, measure, plots
+from ctrlab.lab import fonts, measure, plots, shipped
+from ctrlab.lab.narrow import narrowed
 from ctrlab.util.files import PathLike, local_path, write_json
 
-FIGURE_KINDS = ("svg", "png", "csv")
+# A report gives the name of the file that it runs, so that a renamed copy does not overwrite its original's work.
+NAME_VARIABLE = "CTRLAB_PAGE"
 BUSY = "The machine was busy with other work, so do not rely on the speeds. Run it again when the machine is idle."
 _DPI = 150
 _SHOWN_DPI = 95  # in a notebook, so that a figure of the usual width fits its column
@@ -38,13 +41,23 @@ def as_html(text: str) -> str:
     return re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(text))
 
 
+def narrow_file(figure: str) -> str:
+    return f"narrow/{figure}.svg"
+
+
+def figure_files(figure: str) -> list[str]:
+    """Within `OUT/figures`."""
+    name = Path(figure).name
+    return [f"{name}.svg", f"{name}.png", f"{name}.csv", narrow_file(name)]
+
+
 def remove_exports(out: Path, notebook: str) -> None:
     """A notebook's results file, and the figures that it lists."""
     file = out / "results" / f"{notebook}.json"
     with suppress(OSError, ValueError, KeyError, TypeError):
         for figure in json.loads(file.read_text())["figures"]:
-            for kind in FIGURE_KINDS:
-                (out / "figures" / f"{Path(figure['name']).name}.{kind}").unlink(missing_ok=True)
+            for export in figure_files(figure["name"]):
+                (out / "figures" / export).unlink(missing_ok=True)
     file.unlink(missing_ok=True)
 
 
@@ -71,6 +84,12 @@ def _as_png(figure: Figure) -> bytes:
     figure.savefig(png, format="png", dpi=_DPI)
     figure.set_layout_engine("none")
     return png.getvalue()
+
+
+def _save_svg(figure: Figure, file: Path) -> None:
+    file.parent.mkdir(exist_ok=True)
+    with matplotlib.rc_context({"svg.hashsalt": file.stem}):  # or its ids are random
+        figure.savefig(file, metadata={"Date": None})
 
 
 def _format_cell(value: Any, is_count: bool) -> str:
@@ -105,7 +124,10 @@ def _put(items: list[Any], item: Any, is_earlier_one: list[bool]) -> None:
 class Page:
     def __init__(self, notebook: str, out: PathLike, data: str) -> None:
         """`data` describes the rows that the notebook measures, unless a figure names others."""
-        self._number = notebook[:2]
+        self._is_in_report = NAME_VARIABLE in os.environ
+        notebook = os.environ.get(NAME_VARIABLE, notebook)
+        is_users_own = self._is_in_report and not (shipped("notebooks") / f"{notebook}.ipynb").exists()
+        self._prefix = notebook if is_users_own else notebook[:2]
         self._data = data
         self._hardware = measure.describe_hardware()
         self._out_as_given = Path(out)
@@ -159,11 +181,12 @@ class Page:
     ) -> None:
         """Show the figure and export it, with its table. The footnote ends with `note`, on how it was measured."""
         plots.footnote(figure, f"Data: {data or self._data}. Hardware: {hardware or self._hardware}. {note}")
-        stem = f"{self._number}_{name}"
+        stem = f"{self._prefix}_{name}"
         png = _as_png(figure)
         (self._figures / f"{stem}.png").write_bytes(png)
-        with matplotlib.rc_context({"svg.hashsalt": stem}):  # or its ids are random
-            figure.savefig(self._figures / f"{stem}.svg", metadata={"Date": None})
+        _save_svg(figure, self._figures / f"{stem}.svg")
+        if self._is_in_report and (for_phones := narrowed(figure)):
+            _save_svg(for_phones, self._figures / narrow_file(stem))
         table.map(_escape_formula).to_csv(self._figures / f"{stem}.csv", index=False)
 
         title = " ".join(figure.get_suptitle().replace(r"\$", "$").split())
@@ -171,7 +194,7 @@ class Page:
         entry = {"name": stem, "title": title, "data": data or self._data}
         _put(figures, entry, [earlier["name"] == stem for earlier in figures])
         self.table(name, table, show=False)
-        _show_image(png, title, role="figure", name=stem)
+        _show_image(png, title, role="figure", **entry)
         where = self._say_where(stem)
         _show(f"<p><small>{as_html(where)}</small></p>", where, "files")
 
@@ -183,7 +206,7 @@ class Page:
 
     def decide(self, decision: str, limits: str, figure: str, code: str = "") -> None:
         """End the notebook. The report's front page shows the decision, the named figure and any code to paste."""
-        self._results |= {"decision": decision, "limits": limits, "figure": f"{self._number}_{figure}", "code": code}
+        self._results |= {"decision": decision, "limits": limits, "figure": f"{self._prefix}_{figure}", "code": code}
         self._results["busy"] = measure.was_busy()
         self._save()
         warning = f"<p><b>{BUSY}</b></p>" if self._results["busy"] else ""

@@ -42,6 +42,7 @@ _COLOURS = {
 _MARKERS = "osD^vPX*"
 _DASHES = ["-", "--", "-.", ":"]
 WIDTH = 8.0  # inches
+END_LABEL = "the name at the end of a line"  # marks those texts
 _LABEL_GAP = 0.06  # between two labels in the margin, as a share of the panel's height
 
 
@@ -192,7 +193,8 @@ def label_ends(axes: Axes, ends: Sequence[tuple[str, float, float, str]]) -> Non
     placed = sorted((to_axes.transform((x, y))[1], name, colour) for name, x, y, colour in ends)
     heights = _spread_out([height for height, _, _ in placed])
     for height, (_, name, colour) in zip(heights, placed, strict=True):
-        axes.text(1.015, height, literal(name), transform=axes.transAxes, color=colour, va="center", fontsize=9)
+        text = axes.text(1.015, height, literal(name), transform=axes.transAxes, color=colour, va="center", fontsize=9)
+        text.set_label(END_LABEL)
 
 
 def _spread_out(rising: list[float]) -> list[float]:

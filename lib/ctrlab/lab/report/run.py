@@ -1,0 +1,142 @@
+"""Run the notebooks on a log. Whatever can be checked is checked before the log is prepared.
+
+The report is written anew after each notebook, so an interrupted run leaves a whole report of those that ended.
+"""
+
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ctrlab.errors import UsageError
+from ctrlab.lab import kernel, measure
+from ctrlab.lab.chosen_log import absolute
+from ctrlab.lab.notebooks import Notebook, choose, parameters_for
+from ctrlab.lab.page import NAME_VARIABLE
+from ctrlab.lab.report import folder, pages
+from ctrlab.lab.report.code import advised_code
+from ctrlab.lab.report.redacting import Redactor
+from ctrlab.preparing import prepare
+from ctrlab.store import Store
+from ctrlab.util.files import PathLike, local_path, write_json
+from ctrlab.util.sockets import short_temporary_folder
+
+_PACKAGES = "ctrlab numba numpy torch pandas pyarrow polars h5py matplotlib papermill cupy-cuda12x cupy-cuda13x"
+_COPIED_FROM_MANIFEST = ("rows", "clicks", "labelled", "dense", "sparse", "fingerprint", "warnings")
+_NO_FINDINGS = {"decision": "", "limits": "", "figure": "", "code": "", "skipped": [], "values": {}, "busy": False}
+
+
+def make_report(
+    logs: Sequence[str],
+    out: PathLike,
+    preset: str,
+    only: Sequence[str],
+    typed: Mapping[str, str],
+    layout: dict[str, Any],
+) -> list[str]:
+    """Returns the notebooks that failed. Other notebooks' results stay, if they are of this log and this machine."""
+    out = local_path(out)
+    notebooks = choose(only)
+    parameters = parameters_for(notebooks, preset, typed)
+    if layout and not logs:
+        raise UsageError("the layout options describe a log, and none was given")
+    folder.refuse_to_overwrite(out, notebooks)
+    short_temporary_folder()  # raises if there is none
+    hardware = measure.hardware()
+    if hardware["gpu"] and not find_spec("cupy"):
+        _tell(f"Found {hardware['gpu']} but not CuPy. To measure on it: make report GPU=cuda13 (or GPU=cuda12).")
+
+    started = time.perf_counter()
+    store = prepare(logs, out / "prepared", **layout) if logs else None
+    redactor = Redactor(out, store, [notebook.path.parent for notebook in notebooks])
+    report: folder.Report = {
+        "version": folder.VERSION,
+        "preset": preset,
+        "log": redactor.apply(_describe(store, time.perf_counter() - started)) if store else None,
+        "hardware": hardware,
+        "versions": measure.versions(*_PACKAGES.split()),
+    }
+    measurements, used_parameters = folder.make_room(out, report, notebooks, _tell)
+
+    def publish() -> None:
+        report["date"] = datetime.now().astimezone().isoformat(timespec="seconds")
+        report["seconds"] = time.perf_counter() - started
+        report["busy"] = any(result.get("busy") for result in measurements.values())
+        report["code"] = advised_code(measurements, logs, layout)
+        report["parameters"] = redactor.apply(used_parameters)
+        report["measurements"] = dict(sorted(measurements.items()))
+        write_json(out / "results.json", report)
+        pages.write_pages(report, out)
+
+    publish()
+    for number, notebook in enumerate(notebooks, 1):
+        _tell(f"[{number}/{len(notebooks)}] {notebook.name} ...", end=" ")
+        used_parameters[notebook.name] = parameters[notebook.name] | _set_by_the_report(notebook, logs, out, layout)
+        result = _run(notebook, used_parameters[notebook.name], out, redactor)
+        measurements[notebook.name] = result | {"preset": preset}
+        publish()
+    return [notebook.name for notebook in notebooks if measurements[notebook.name]["error"]]
+
+
+def _tell(message: str, end: str = "\n") -> None:
+    print(message, end=end, file=sys.stderr, flush=True)
+
+
+def _set_by_the_report(notebook: Notebook, logs: Sequence[str], out: Path, layout: dict[str, Any]) -> dict[str, Any]:
+    if notebook.is_own:  # it runs in its own folder
+        logs = [absolute(log) for log in logs]
+        out = out.absolute()
+    data = list(logs) if len(logs) > 1 else "".join(logs)  # as a reader would write it in the parameters cell
+    return {"data": data, "out": str(out), "layout": layout}
+
+
+def _describe(store: Store, seconds: float) -> dict[str, Any]:
+    manifest = store.manifest
+    description = {
+        "files": [Path(source["path"]).name for source in manifest["sources"]],
+        "bytes": sum(source["bytes"] for source in manifest["sources"]),
+        "tokens": sum(size - 2 for size in store.vocab.sizes),  # ids 0 and 1 are for missing and unknown
+        "prepare_seconds": seconds,
+    }
+    return description | {name: manifest[name] for name in _COPIED_FROM_MANIFEST}
+
+
+def _run(notebook: Notebook, parameters: dict[str, Any], out: Path, redactor: Redactor) -> folder.Result:
+    """What the notebook's `Page` wrote, and how the run went. Only the terminal gets an error in full."""
+    started = time.perf_counter()
+    with tempfile.TemporaryDirectory() as private:
+        target = Path(private, notebook.path.name)
+        its_folder = notebook.path.parent if notebook.is_own else None
+        error = kernel.execute(notebook.path, target, parameters, its_folder, {NAME_VARIABLE: notebook.name})
+        executed = redactor.notebook(json.loads(target.read_bytes()))
+    (out / "notebooks").mkdir(exist_ok=True)
+    write_json(out / "notebooks" / notebook.path.name, executed)
+
+    results_file = out / "results" / f"{notebook.name}.json"
+    if results_file.exists():
+        findings = redactor.apply(json.loads(results_file.read_text()))
+        write_json(results_file, findings)
+    else:
+        findings = _NO_FINDINGS | {"figures": pages.exported_figures(executed)}
+        if error is None and not notebook.is_own:
+            error = "it stopped before its decision"
+    result = findings | {
+        "question": redactor.apply(notebook.question),
+        "own": notebook.is_own,
+        "takes_data": "data" in notebook.defaults,
+        "error": error and redactor.message(error),
+        "seconds": time.perf_counter() - started,
+    }
+    _tell(f"failed: {error}" if error else _outcome(result))
+    return result
+
+
+def _outcome(result: folder.Result) -> str:
+    busy = ", while the machine was busy with other work" if result["busy"] else ""
+    skipped = [f"      skipped {what_and_why}" for what_and_why in result["skipped"]]
+    return "\n".join([f"{result['seconds']:.0f} s{busy}", *skipped])
