@@ -13,15 +13,18 @@ dependencies:
   - jinja2
   - jupyterlab
   - matplotlib-base>=3.8
-  - nbconvert
+  - mistune>=3
+  - nbformat
   - numba>=0.61
   - numpy>=2
   - pandas>=2.2
   - papermill>=2.6
+  - pillow>=9.1
   - polars
   - psutil
   - pyarrow>=17
   - pydantic>=2
+  - pygments
   - python-zlib-ng>=1
   - pytorch>=2.5
   - pyyaml

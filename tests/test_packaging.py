@@ -55,7 +55,7 @@ def test_a_wheel_carries_the_notebooks_and_what_they_need(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         names = wheel.namelist()
-    assert {"ctrlab/lab/front_page.html", "ctrlab/hashmap/kernels.cu", "ctrlab/py.typed"} <= set(names)
+    assert {"ctrlab/lab/report/templates/style.css", "ctrlab/hashmap/kernels.cu", "ctrlab/py.typed"} <= set(names)
     assert not [name for name in names if re.search(r"ipynb_checkpoints|reports/|__pycache__", name)]
     program = "import ctrlab.cli; print(ctrlab.__file__); ctrlab.cli.main(['notebooks', 'mine'])"
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}

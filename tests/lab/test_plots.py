@@ -6,6 +6,7 @@ import pytest
 from matplotlib.text import Text
 
 from ctrlab.lab import fonts, plots
+from ctrlab.lab.narrow import narrowed
 
 
 def test_bars_give_a_ratio_with_its_interval():
@@ -50,3 +51,19 @@ def test_names_in_any_script_are_drawn_or_spelt_out(monkeypatch, caplog, has_fon
     expected = "年齢" if fonts._family_with("年") else r"\u5e74\u9f62"
     assert axes.get_yticklabels()[0].get_text() == axes.get_xlabel() == expected
     assert not caplog.records
+
+
+def test_a_figure_is_laid_out_for_a_phone_unless_its_labels_would_collide():
+    table = pd.DataFrame({"method": ["ctrlab, fast"] * 2 + ["ctrlab, slow"] * 2, "x": [1, 2] * 2, "y": [3, 4, 1, 2]})
+    wide, (left, right) = plots.canvas("A title that is far too long for one line of a narrow figure", 2)
+    plots.draw_bars(left, table[::2], "y", "rows")
+    plots.draw_lines(right, table, "x", "y")
+    upper, lower = narrowed(wide).axes
+    assert upper.bbox.y0 > lower.bbox.y1 and upper.figure.get_figwidth() < 0.6 * wide.get_figwidth()
+    legend = upper.get_legend()
+    named = {text.get_text(): line.get_marker() for text, line in zip(legend.texts, legend.get_lines(), strict=True)}
+    assert named == {name: style["marker"] for name, style in plots.styles(table["method"]).items()}
+    assert all(text.get_visible() for text in right.texts) and "\n" not in wide.get_suptitle()
+    for name in ("one", "other"):
+        right.text(1.5, 2, name)
+    assert narrowed(wide) is None

@@ -1,5 +1,6 @@
 """`ctrlab report` on notebooks that ship. What each of them finds is tested in studies/."""
 
+import html
 import json
 import os
 import re
@@ -9,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from passing_on import assert_fit_to_pass_on
 
 import ctrlab
 
@@ -27,7 +29,9 @@ class Report:
         assert done.stdout == f"{self.folder / 'index.html'}\n" and not (home / "~").exists()
         self.printed = done.stderr
         self.front_page = (self.folder / "index.html").read_text()
-        self.results = json.loads((self.folder / "results.json").read_text())["measurements"]
+        results = json.loads((self.folder / "results.json").read_text())
+        self.results = results["measurements"]
+        self.code = results["code"]
 
 
 @pytest.fixture(scope="module")
@@ -49,14 +53,25 @@ def awkward(tmp_path_factory):
 
 
 def test_the_front_page_leads_to_every_notebook_and_figure(awkward):
-    report = awkward
-    links = set(re.findall(r'(?:src|href)="([^#"]+)"', report.front_page))
-    assert [link for link in links if not (report.folder / link).exists()] == []
-    for notebook, result in report.results.items():
-        assert {f"{notebook}.html", f"figures/{result['figure']}.svg"} <= links
-        assert result["question"] in report.front_page
+    assert_fit_to_pass_on(awkward.folder, str(awkward.folder.parent))
+    for notebook, result in awkward.results.items():
+        assert f'"{notebook}.html"' in awkward.front_page and f"figures/{result['figure']}.svg" in awkward.front_page
+        page = (awkward.folder / f"{notebook}.html").read_text()
         for figure in result["figures"]:
-            assert len(list(report.folder.glob(f"figures/{figure['name']}.*"))) == 3
+            assert all(f'href="figures/{figure["name"]}.{kind}"' in page for kind in ("svg", "png", "csv"))
+    assert "on synthetic data" in awkward.front_page  # which stands in for what so small a log cannot show
+
+
+def test_the_front_pages_code_runs_and_follows_the_advice(awkward, monkeypatch):
+    shown = re.search('id="code".*?<pre>(.*?)</pre>', awkward.front_page, re.DOTALL)[1]
+    monkeypatch.chdir(awkward.folder.parent)
+    pasted = {}
+    exec(html.unescape(re.sub("<.*?>", "", shown)), pasted)
+    store = pasted["store"]
+    values = {name: value for result in awkward.results.values() for name, value in result["values"].items()}
+    assert store.vocab.facts["min_count"] == values["min_count"]
+    assert f'shuffle="{values["shuffle"]}"' in awkward.code and values["shuffle"] == "block"
+    assert len(store) == 200
 
 
 def test_an_absent_peer_is_left_out_and_named(awkward):

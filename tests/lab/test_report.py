@@ -33,7 +33,7 @@ table = pd.DataFrame({"method": inputs.layout.sparse, "rate": 1.0})
 page.figure("bars", plots.bars(table, inputs.description, "rows"), table)
 print(inputs.text)
 if ending == "fail" and NAME == "01_first":
-    raise ValueError(f"it went wrong with {inputs.whole.vocab['=1+1'].tokens.cast('string')[2].as_py()!r} in {data}")
+    raise ValueError(f"it went wrong with {inputs.whole.vocab['=1+1'].tokens[2].as_py()!r} in {data}")
 """
 END = """
 measure.was_busy = lambda: NAME == "02_second"
@@ -63,12 +63,12 @@ def two_notebooks(tmp_path, monkeypatch):
 def test_a_report_with_a_failure_and_its_repair(tmp_path, capsys, two_notebooks):
     (tmp_path / "my secrets").mkdir()
     log, out = tmp_path / "my secrets/<b>$_{a$ 'day'.csv", tmp_path / "report {x}"
-    log.write_text("click,=1+1\n0, alice\n1, alice\n")
+    log.write_text("click,=1+1\n0,alice \n1,alice \n")
     command = ["report", str(log), "--out", str(out), "--sparse", "=1+1"]
     assert main([*command, "-p", "ending", "fail"]) == 1
     printed = capsys.readouterr()
     assert printed.out == f"{out / 'index.html'}\n" and "01_first failed" in printed.err
-    assert f"it went wrong with ' alice' in {log}" in printed.err
+    assert f"it went wrong with 'alice ' in {log}" in printed.err
     for file in ("notebooks/01_first.ipynb", "01_first.html", "index.html"):
         assert "it went wrong" in (out / file).read_text()
     assert "begin or end with a space" in (out / "index.html").read_text()
