@@ -60,7 +60,7 @@ def _kernel_manager(sockets: str, variables: Mapping[str, str]) -> type:
             specs = KernelSpecManager(kernel_dirs=[])  # so "python3" is this interpreter, whatever is registered
             super().__init__(**options, kernel_spec_manager=specs, transport="ipc", ip=f"{sockets}/kernel")
 
-        async def start_kernel(self, **options: Any) -> None:
+        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
             """Empty `data` means synthetic rows here, even in a terminal of `make lab DATA=...`."""
             await super().start_kernel(**options | {"env": {**os.environ, LAB_LOG: "", **variables}})
 

@@ -5,6 +5,7 @@ import itertools
 import textwrap
 import warnings
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -68,9 +69,7 @@ def _name_lines_above(figure: Figure) -> int:
     """Names in the right margin would take half the width, so they become a legend. Returns its number of lines."""
     handles = {}
     for panel in figure.axes:
-        rising = sorted(
-            (line for line in panel.lines if len(line.get_xydata())), key=lambda line: line.get_ydata(False)[-1]
-        )
+        rising = sorted(panel.lines, key=lambda line: list(np.asarray(line.get_ydata(orig=False))[-1:]))
         for label in [text for text in panel.texts if text.get_label() == END_LABEL]:  # also from the lowest up
             same_colour = [line for line in rising if line.get_color() == label.get_color()]
             handles[label.get_text()] = same_colour[0] if same_colour else Line2D([], [], color=label.get_color())

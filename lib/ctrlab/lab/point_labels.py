@@ -36,14 +36,15 @@ class PointLabels(Artist):
         taken += self._other_texts(renderer)
         ink = self._ink()
         for label, anchor in zip(self._labels, anchors, strict=True):
-            size = Text.get_window_extent(label, renderer).size  # without its leading line
+            size = np.array(Text.get_window_extent(label, renderer).size)  # without its leading line
             places = _places_around(anchor, size, point)
             distance, box = min(places, key=lambda place: self._cost(place[1].padded(point), taken, ink, place[0]))
-            label.xyann = tuple((box.p0 + box.size / 2 - anchor) / point)
+            centre = box.get_points().mean(axis=0)
+            label.xyann = tuple((centre - anchor) / point)
             if label.arrow_patch:
                 label.arrow_patch.set_visible(distance > _DISTANCES[0])
             taken.append(box)
-            ink = np.concatenate([ink, np.linspace(anchor, box.p0 + box.size / 2)])  # its leading line
+            ink = np.concatenate([ink, np.linspace(anchor, centre)])  # its leading line
 
     def _cost(self, box: Bbox, taken: list[Bbox], ink: np.ndarray, distance: float) -> tuple[bool, int, float]:
         """Leaving the panel is worst, then covering a label or a point. A few steps are worth clearing a line."""

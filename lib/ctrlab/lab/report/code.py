@@ -20,7 +20,7 @@ _LINE_WIDTH = 88
 def advised_code(measurements: Mapping[str, Result], logs: Sequence[str], layout: dict[str, Any]) -> str:
     """Empty if none of those notebooks has decided."""
     decided = {name: result for name, result in measurements.items() if not result["error"]}
-    settings = {}
+    settings: dict[str, Any] = {}
     for notebook, names in _SETTINGS.items():
         values = decided.get(notebook, {}).get("values", {})
         settings |= {name: values[name] for name in names if values.get(name)}
