@@ -1,0 +1,101 @@
+"""A file gets the layout that detection would give it, whichever files came before."""
+
+import gzip
+import itertools
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from logs_by_hand import HEADER, as_text, criteo_rows
+
+import ctrlab
+from ctrlab.logs import alike, detect_layout
+from ctrlab.logs.files.glances import glances
+
+
+def forms(rows):
+    """One log as people save it. Several have the same width and no header."""
+    quoted = [[f'"{field}"' for field in row] for row in rows]
+    label_last = [[*row[1:], row[0]] for row in rows]
+    numbering = [[str(number) for number in range(40)]]
+    as_integers = [[*row[:14], *(str(int(token or "0", 16)) for token in row[14:])] for row in rows]
+    return {
+        "plain": as_text(rows),
+        "crlf": as_text(rows, end="\r\n"),
+        "mark": "\ufeff" + as_text(rows),
+        "commas": as_text(rows, ","),
+        "semicolons": as_text(rows, ";"),
+        "spaced": as_text(rows, ", "),
+        "quoted": as_text(quoted),
+        "header": as_text([HEADER, *rows]),
+        "header, quoted": as_text([HEADER, *quoted]),
+        "header, label last": as_text([[*HEADER[1:], "label"], *label_last]),
+        "title": "An export\n" + as_text([HEADER, *rows]),
+        "numbering": as_text(numbering + rows),
+        "numbering, label last": as_text(numbering + label_last),
+        "label last": as_text(label_last),
+        "integers": as_text(as_integers),
+        "integers, label last": as_text([[*row[1:], row[0]] for row in as_integers]),
+        "unlabelled": as_text([row[1:] for row in rows]),
+        "id for a label": as_text([[str(900 + number), *row[1:]] for number, row in enumerate(rows)]),
+        "id first": as_text([[str(number), *row] for number, row in enumerate(rows)]),
+        "id second": as_text([[row[0], str(900 + number), *row[1:]] for number, row in enumerate(rows)]),
+        "trailing tab": as_text(rows, end="\t\n"),
+    }
+
+
+@pytest.fixture
+def detected(monkeypatch):
+    paths = []
+    monkeypatch.setattr(alike, "detect_layout", lambda path: paths.append(path) or detect_layout(path))
+    return paths
+
+
+def saved(folder, seed):
+    paths = []
+    for name, text in forms(criteo_rows(24, seed)).items():
+        paths.append(folder / f"{name} {seed}")
+        paths[-1].write_bytes(gzip.compress(text.encode()) if seed % 2 else text.encode())
+    return paths
+
+
+def test_every_form_after_every_other(tmp_path, monkeypatch):
+    firsts, seconds = saved(tmp_path, 0), saved(tmp_path, 1)
+    expected = {path: detect_layout(path) for path in firsts + seconds}
+    monkeypatch.setattr(alike, "detect_layout", expected.get)
+    for first, second in itertools.product(glances(firsts, 1), glances(seconds, 2)):
+        finder = alike.LayoutFinder(None, {})
+        finder.layout_of(first)
+        assert finder.layout_of(second) == expected[second.path], (first.path.name, second.path.name)
+
+
+@pytest.mark.parametrize("form", ["plain", "commas", "header", "quoted", "spaced"])
+def test_files_that_are_written_alike_are_detected_once(tmp_path, detected, form):
+    paths = [tmp_path / str(seed) for seed in range(6)]
+    for seed, path in enumerate(paths):
+        path.write_text(forms(criteo_rows(10, seed))[form])
+    finder = alike.LayoutFinder(None, {})
+    assert len({finder.layout_of(glance) for glance in glances(paths, 1)}) == 1
+    assert detected == paths[:1]
+
+
+def test_a_header_alone_is_no_log_even_after_its_like(tmp_path):
+    (tmp_path / "full").write_text(as_text([HEADER, *criteo_rows(10)]))
+    (tmp_path / "empty").write_text(as_text([HEADER]))
+    full, empty = glances([tmp_path / "full", tmp_path / "empty"], 1)
+    finder = alike.LayoutFinder(None, {})
+    finder.layout_of(full)
+    with pytest.raises(ctrlab.DataError, match="a header and no rows"):
+        finder.layout_of(empty)
+
+
+def test_parquet_whose_names_do_not_tell_where_the_label_is(tmp_path, detected):
+    paths = [tmp_path / str(seed) for seed in range(4)]
+    for seed, path in enumerate(paths):
+        columns = [[int(field or "0", 16) for field in column] for column in zip(*criteo_rows(24, seed), strict=True)]
+        if seed >= 2:
+            columns.append(columns.pop(0))
+        pq.write_table(pa.table({f"_c{number}": column for number, column in enumerate(columns)}), path)
+    finder = alike.LayoutFinder(None, {})
+    assert [finder.layout_of(glance).columns.index("label") for glance in glances(paths, 1)] == [0, 0, 39, 39]
+    assert detected == paths[::2]
