@@ -1,8 +1,8 @@
-"""Reading a part as *chunks*: a few megabytes of whole lines in a thread's parser, or a row group of Parquet.
+"""Reading a part as *chunks*: a few megabytes of whole lines in a thread's parser, or a block of Parquet's rows.
 
-A part is divided into *jobs* that know nothing of each other, so that threads read, unpack and decode at once. Most
-jobs are one chunk: a slice of a plain file, a row group, or several small files end to end. A large compressed file is
-one job of many chunks, which can only be read in turn.
+A part is divided into *jobs* that know nothing of each other, so that threads read, unpack and decode at once. A job of
+one chunk is a slice of a plain file, or several small files end to end. A large compressed file or a row group is a job
+of many chunks, which can only be read in turn.
 """
 
 import threading
@@ -40,7 +40,7 @@ class Share(NamedTuple):
 @dataclass
 class Chunk:
     source: Source  # where it begins
-    blocks: Iterator[Block]  # parsed as this is advanced, by the thread that took the chunk
+    blocks: Iterator[Block]  # text is parsed as this is advanced, by the thread that took the chunk
     shares: list[Share]  # empty if it is all of one file, since its blocks then tell the same
 
 
@@ -78,7 +78,11 @@ class ChunkReader:
 
         ((source, group, _),) = job
         footer = self._footer(source.path) if len(source.group_bytes) > 1 else None
-        yield Chunk(source, parquet.blocks(source.path, source.layout, group, footer), [])
+        lines_before = 0
+        for block in parquet.blocks(source.path, source.layout, group, footer):
+            bad = [row._replace(line=row.line - lines_before) for row in block.bad]
+            yield Chunk(source, iter([replace(block, lines=block.lines - lines_before, bad=bad)]), [])
+            lines_before = block.lines
 
     def _text_chunks(self, job: list[Span]) -> Iterator[Chunk]:
         layout = _without_header(job[0].source.layout)

@@ -11,35 +11,41 @@ from typing import Any
 from ctrlab.logs.files.names import is_archive
 from ctrlab.preparing import first_rows
 from ctrlab.preparing.sources import Source
+from ctrlab.preparing.tasks import each
 from ctrlab.store.vocab import Vocab
 from ctrlab.util.files import digest
 
-_PARQUET_ENDS = 2  # files at each end of a log
+_SMALL_PARQUET = 1 << 28  # bytes, unpacked
+_PARQUET_ENDS = 4  # files at each end of a log
 
 
 def counted_digests(base: Vocab | None) -> set[str]:
     return set() if base is None else set(base.facts["counted"])
 
 
-def beginnings(sources: list[Source], base: Vocab | None) -> list[dict[str, Any]]:
+def beginnings(sources: list[Source], base: Vocab | None, threads: int) -> list[dict[str, Any]]:
     """How each file begins that `base` has counted, or that is counted now, for the manifest."""
-    found = list(known_beginnings(base))
-    for source in _new_sources(sources, base):
-        beginning = source.beginning or digest(first_rows.of_file(source.path, source.layout))
-        found.append({"name": source.path.name, "digest": beginning})
-    return found
+    new = _new_sources(sources, base)
+    unread = [source for source in new if source.beginning is None]
+    digests = dict(zip([source.path for source in unread], each(_read_beginning, unread, threads), strict=True))
+    found = [{"name": source.path.name, "digest": source.beginning or digests[source.path]} for source in new]
+    return known_beginnings(base) + found
+
+
+def _read_beginning(source: Source) -> str:
+    return digest(first_rows.of_file(source.path, source.layout))
 
 
 def _new_sources(sources: list[Source], base: Vocab | None) -> list[Source]:
-    """Those that `base` has not counted. Of many Parquet files only the first and the last few are kept.
+    """Those that `base` has not counted. Of many small Parquet files, only the first and the last few are kept.
 
     Their first rows cost nearly as much as all their rows. A log that is written anew begins as it did, and one that
     grows does so at its end.
     """
     counted = counted_digests(base)
     new = [source for source in sources if source.content_digest not in counted]
-    parquet = [source.path for source in new if source.group_bytes]
-    passed_over = set(parquet[_PARQUET_ENDS:-_PARQUET_ENDS])
+    small = [source.path for source in new if 0 < sum(source.group_bytes) < _SMALL_PARQUET]
+    passed_over = set(small[_PARQUET_ENDS:-_PARQUET_ENDS])
     return [source for source in new if source.path not in passed_over]
 
 

@@ -58,6 +58,10 @@ class Part:
         return self.spans[0].source.layout
 
     @property
+    def size(self) -> int:
+        return sum(span.size for span in self.spans)
+
+    @property
     def width(self) -> int:
         """The values in a row."""
         return len(self.roles.numbers) + len(self.roles.sparse)

@@ -36,7 +36,25 @@ from ctrlab.util.files import digest
 _SMALL_WRITE = 1 << 18  # bytes; larger writes would take the page cache's huge pages, which the store needs more
 
 
-def parse_part(part: Part, threads: int, advance: Callable[[int], object] | None = None) -> Summary:
+class TableSizes:
+    """Starts a part's tables at the size that the last part's reached, which spares growing them step by step."""
+
+    def __init__(self) -> None:
+        self._last: tuple[int, list[int]] | None = None  # the part's bytes, and its distinct tokens
+
+    def note(self, part: Part, summary: Summary) -> None:
+        self._last = part.size, summary.distinct
+
+    def tables_for(self, part: Part) -> list[TokenTable]:
+        tables = [TokenTable() for _ in part.roles.sparse]
+        if self._last:
+            size, distinct = self._last
+            for table, tokens in zip(tables, distinct, strict=True):
+                table.reserve(tokens * min(part.size, size) // max(size, 1))
+        return tables
+
+
+def parse_part(part: Part, sizes: TableSizes, threads: int, advance: Callable[[int], object] | None = None) -> Summary:
     """A bad row comes back as the summary's `fault`, since only the caller knows how many lines precede the part."""
     if _is_saved_whole(part.folder):
         return _saved_summary(part.folder)
@@ -45,12 +63,13 @@ def parse_part(part: Part, threads: int, advance: Callable[[int], object] | None
     draft.mkdir()  # on a cluster, this fails if the run that asked for the part is over
     try:
         (draft / "vocab").mkdir()
-        writer = _PartWriter(part, draft, advance)
+        writer = _PartWriter(part, draft, sizes.tables_for(part), advance)
         summary = writer.run(threads)
         for source, _, _ in part.spans:
             check_unchanged(source.path, source.fingerprint)
         if summary.fault:
             return summary
+        sizes.note(part, summary)
         facts = vars(summary)
         (draft / "part.json").write_text(json.dumps({"summary": facts, "digest": _digest(draft, facts, writer.crcs)}))
         if not part.folder.exists():  # a worker that was given up for dead may have finished after all
@@ -121,12 +140,14 @@ class _BlockFile:
 
 
 class _PartWriter:
-    def __init__(self, part: Part, folder: Path, advance: Callable[[int], object] | None) -> None:
+    def __init__(
+        self, part: Part, folder: Path, tables: list[TokenTable], advance: Callable[[int], object] | None
+    ) -> None:
         self.crcs: dict[Path, int] = {}
         self._part = part
         self._folder = folder
         self._advance = advance
-        self._tables = [TokenTable() for _ in part.roles.sparse]
+        self._tables = tables
         self._table_locks = [threading.Lock() for _ in self._tables]
         self._chunks: dict[tuple[int, int], _ParsedChunk] = {}  # by job, and by place in the job
         self._thread_numbers = itertools.count()

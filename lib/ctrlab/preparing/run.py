@@ -28,7 +28,7 @@ from ctrlab.preparing.data_warnings import data_warnings
 from ctrlab.preparing.fingerprints import store_fingerprint, vocab_fingerprint
 from ctrlab.preparing.merge import Base, Merged, Rules, discount_held_out, merge_column
 from ctrlab.preparing.named_splits import follow_file_names
-from ctrlab.preparing.parse import parse_part
+from ctrlab.preparing.parse import TableSizes, parse_part
 from ctrlab.preparing.parts import ParsedPart, bad_rows
 from ctrlab.preparing.rewrite import create_rows_file, rewrite_part, summed
 from ctrlab.preparing.settings import Settings
@@ -236,7 +236,7 @@ class _Run:
         lines_before = {source.path: source.layout.lines_before for source in self.sources}
         at_once, threads = self._threads_for(parts)
         with progress("parsing", None, "rows", self.quiet) as bar, open(bad_rows_file, "w") as listed:
-            task = partial(parse_part, threads=threads, advance=self._advance(bar))
+            task = partial(parse_part, sizes=TableSizes(), threads=threads, advance=self._advance(bar))
             with closing(each(task, parts, at_once, self.client)) as summaries:
                 for part, summary in zip(parts, summaries, strict=True):
                     for span, row in bad_rows(part, summary):
@@ -329,7 +329,7 @@ class _Run:
             "generations": [*earlier_generations, [column.size for column in merged]],
             "counted": sorted({*counted_earlier, *counted_now}),
         }
-        return {"vocab": vocab, "beginnings": counted.beginnings(self.sources, base)}
+        return {"vocab": vocab, "beginnings": counted.beginnings(self.sources, base, self.threads)}
 
     def _rewrite(self, parsed: list[ParsedPart], rows: int, file: Path) -> int:
         """Returns the sum of the rows' hashes, for the fingerprint."""
