@@ -67,3 +67,9 @@ def test_a_figure_is_laid_out_for_a_phone_unless_its_labels_would_collide():
     for name in ("one", "other"):
         right.text(1.5, 2, name)
     assert narrowed(wide) is None
+
+
+def test_twin_axes_are_not_taken_for_two_panels():
+    figure, (axes,) = plots.canvas("Title")
+    axes.twinx()
+    assert narrowed(figure) is None

@@ -95,7 +95,7 @@ def test_a_users_own_notebooks_and_another_log(tmp_path, monkeypatch, capsys):
     out = tmp_path / "report"
     (tmp_path / "log.csv").write_text("click,a,b\n0,x,y\n1,x,z\n")
     write_notebook(tmp_path / "mine/01_segment.ipynb", "print(open('beside.txt').read())", parameters=None)
-    write_notebook(tmp_path / "mine/my copy.ipynb", "NAME = '01_segment'", BODY, END)
+    write_notebook(tmp_path / "mine/my copy.ipynb", "NAME = '01_segment'; out = 'elsewhere'", BODY, END)
     (tmp_path / "mine/beside.txt").write_text("read from its own folder")
     command = ["report", "log.csv", "--out", "report", "--only", "mine/01_segment.ipynb"]
     assert main([*command, "mine/my copy.ipynb", "--sparse", "a"]) == 0

@@ -4,12 +4,15 @@ import copy
 import itertools
 import textwrap
 import warnings
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
+from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import ScaledTranslation
 
 from ctrlab.lab.plots import END_LABEL
 
@@ -20,8 +23,8 @@ _LINE = 0.16  # inches for a line of text
 
 def narrowed(wide: Figure) -> Figure | None:
     """A copy with its panels one below another and its text wrapped. None if its labels would then collide."""
-    if any(panel.get_subplotspec() is None or not panel.axison for panel in wide.axes) or wide.legends:
-        return None  # a drawing that was placed by hand
+    if not _is_plain_grid(wide):
+        return None
     figure = copy.deepcopy(wide)
     lines = 0
     for text in figure.texts:  # the title and the footnote
@@ -31,14 +34,21 @@ def narrowed(wide: Figure) -> Figure | None:
     rows = figure.add_gridspec(len(heights), 1, height_ratios=heights)
     for row, panel in enumerate(figure.axes):
         panel.set_subplotspec(rows[row])
-    lines += _name_lines_above(figure)
+    lines += _one_legend_above(figure)
     figure.set_size_inches(_WIDTH, sum(heights) + _LINE * lines)
-    figure.set_layout_engine("constrained")
+    figure.set_layout_engine("constrained", w_pad=0.1, h_pad=0.08)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that a panel has no room, which is checked below
         figure.draw_without_rendering()
     figure.set_layout_engine("none")
     return figure if _is_legible(figure) else None
+
+
+def _is_plain_grid(figure: Figure) -> bool:
+    """Not a drawing that was placed by hand, and without twin axes or a colour bar."""
+    places = {panel.get_subplotspec() for panel in figure.axes if panel.axison and panel.name == "rectilinear"}
+    grids = {place.get_gridspec() for place in places if place}
+    return len(places - {None}) == len(figure.axes) and len(grids) == 1 and not figure.subfigs
 
 
 def _wrap(text: Text, width: int) -> int:
@@ -48,49 +58,76 @@ def _wrap(text: Text, width: int) -> int:
     return len(lines)
 
 
+def _texts_and_titles(panel: Axes) -> list[Text]:
+    return [child for child in panel.get_children() if isinstance(child, Text)]
+
+
 def _narrow_panel(panel: Axes, first: Axes) -> float:
     """Returns the height that it needs, in inches."""
     panel.tick_params(labelleft=True, labelbottom=True)  # which a shared axis left to its neighbour
     if panel.get_shared_y_axes().joined(panel, first) and not panel.get_ylabel():
         panel.set_ylabel(first.get_ylabel())
-    _wrap(panel.xaxis.label, 32)
+    if isinstance(panel.xaxis.get_major_locator(), MaxNLocator):
+        panel.locator_params("x", nbins=4)
+    _wrap(panel.xaxis.label, 34)
     _wrap(panel.yaxis.label, 28)
-    for text in panel.texts:
+    for text in _texts_and_titles(panel):
         text.set_text(text.get_text().replace("   ", "\n"))  # a bar's value, and its ratio
+        if max(map(len, text.get_text().split("\n"))) > 34:
+            _wrap(text, 34)
     names = [label.get_text() for label in panel.get_yticklabels()]
     if not panel.yaxis_inverted() and max(map(len, names), default=0) < 10:
-        return 2.9
-    wrapped = [textwrap.wrap(name, 17) for name in names]
+        return 3.0
+    wrapped = [textwrap.wrap(name, 17, break_on_hyphens=False) for name in names]
+    limits = panel.get_ylim()
     panel.set_yticks(panel.get_yticks(), ["\n".join(lines) for lines in wrapped])
+    panel.set_ylim(limits)
     return 0.9 + len(names) * _LINE * (0.5 + max([2, *map(len, wrapped)]))
 
 
-def _name_lines_above(figure: Figure) -> int:
-    """Names in the right margin would take half the width, so they become a legend. Returns its number of lines."""
-    handles = {}
+def _one_legend_above(figure: Figure) -> int:
+    """Legends would cover the marks, and names in the margin take half the width. Returns the lines that it needs."""
+    handles: dict[str, Any] = {}
+    for legend in [*figure.legends, *(panel.get_legend() for panel in figure.axes)]:
+        if legend:
+            handles |= zip((text.get_text() for text in legend.texts), legend.legend_handles, strict=True)
+            legend.set_visible(False)  # `remove` on a copy would act on the original
     for panel in figure.axes:
-        rising = sorted(panel.lines, key=lambda line: list(np.asarray(line.get_ydata(orig=False))[-1:]))
-        for label in [text for text in panel.texts if text.get_label() == END_LABEL]:  # also from the lowest up
-            same_colour = [line for line in rising if line.get_color() == label.get_color()]
-            handles[label.get_text()] = same_colour[0] if same_colour else Line2D([], [], color=label.get_color())
-            rising = [line for line in rising if line not in same_colour[:1]]
-            label.set_visible(False)  # `remove` on a copy would act on the original
-    if handles:
-        names = list(reversed(handles))
-        legend = figure.axes[0].legend([handles[name] for name in names], names, loc="lower right", frameon=False)
-        legend.set_bbox_to_anchor((1, 1.12 if figure.axes[0].get_title() or figure.axes[0].get_title("left") else 1))
-    return len(handles) * 2
+        handles |= _take_end_labels(panel)
+    if not handles:
+        return 0
+    names = [" ".join(name.split()) for name in handles]
+    columns = 2 if max(map(len, names)) < 15 else 1
+    top = figure.axes[0]
+    has_title = top.get_title() or top.get_title("left")
+    above = top.transAxes + ScaledTranslation(0, 0.35 if has_title else 0, figure.dpi_scale_trans)
+    legend = top.legend(handles.values(), names, loc="lower right", ncols=columns, frameon=False, fontsize=9)
+    legend.set_bbox_to_anchor((1, 1), above)
+    return 1 + len(handles) // columns
+
+
+def _take_end_labels(panel: Axes) -> dict[str, Line2D]:
+    """Hides them, and returns the line that each one named, from the highest down."""
+    rising = sorted(panel.lines, key=lambda line: list(np.asarray(line.get_ydata(orig=False))[-1:]))
+    named = []
+    for label in [text for text in panel.texts if text.get_label() == END_LABEL]:  # also from the lowest up
+        same_colour = (line for line in rising if line.get_color() == label.get_color())
+        line = next(same_colour, Line2D([], [], color=label.get_color()))
+        rising = [other for other in rising if other is not line]
+        named.append((label.get_text(), line))
+        label.set_visible(False)
+    return dict(reversed(named))
 
 
 def _is_legible(figure: Figure) -> bool:
-    texts = list(figure.texts)
+    legend = figure.axes[0].get_legend()
+    texts = [*figure.texts, *(legend.texts if legend else [])]
     for panel in figure.axes:
         if panel.bbox.width < _LEAST_PANEL_WIDTH * figure.dpi:
             return False
         low, high = sorted(panel.get_xlim())
         ticks = [label for label in panel.get_xticklabels() if low <= label.get_position()[0] <= high]
-        legend = panel.get_legend()
-        texts += [*panel.texts, *ticks, panel.title, panel.xaxis.label, *(legend.get_texts() if legend else [])]
+        texts += [*_texts_and_titles(panel), *ticks, panel.xaxis.label]
     boxes = [Text.get_window_extent(text).padded(-1) for text in texts if text.get_text() and text.get_visible()]
     is_inside = all(box.x0 >= 0 and box.x1 <= figure.bbox.x1 for box in boxes)
     return is_inside and not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))

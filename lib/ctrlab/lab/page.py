@@ -26,8 +26,9 @@ from ctrlab.lab import fonts, measure, plots, shipped
 from ctrlab.lab.narrow import narrowed
 from ctrlab.util.files import PathLike, local_path, write_json
 
-# A report gives the name of the file that it runs, so that a renamed copy does not overwrite its original's work.
-NAME_VARIABLE = "CTRLAB_PAGE"
+# A report sets this to OUT/NAME. So a renamed copy of a notebook keeps off its original's files, and a notebook that
+# has its own idea of `out` still writes where the report looks.
+PAGE_VARIABLE = "CTRLAB_PAGE"
 BUSY = "The machine was busy with other work, so do not rely on the speeds. Run it again when the machine is idle."
 _DPI = 150
 _SHOWN_DPI = 95  # in a notebook, so that a figure of the usual width fits its column
@@ -124,8 +125,9 @@ def _put(items: list[Any], item: Any, is_earlier_one: list[bool]) -> None:
 class Page:
     def __init__(self, notebook: str, out: PathLike, data: str) -> None:
         """`data` describes the rows that the notebook measures, unless a figure names others."""
-        self._is_in_report = NAME_VARIABLE in os.environ
-        notebook = os.environ.get(NAME_VARIABLE, notebook)
+        self._is_in_report = PAGE_VARIABLE in os.environ
+        if self._is_in_report:
+            out, notebook = os.path.split(os.environ[PAGE_VARIABLE])
         is_users_own = self._is_in_report and not (shipped("notebooks") / f"{notebook}.ipynb").exists()
         self._prefix = notebook if is_users_own else notebook[:2]
         self._data = data

@@ -55,7 +55,7 @@ class PointLabels(Artist):
     def _other_texts(self, renderer: Any) -> list[Bbox]:
         others = [text for text in self._panel.texts if text not in self._labels]
         legend = self._panel.get_legend()
-        return [artist.get_window_extent(renderer) for artist in [*others, legend] if artist]
+        return [artist.get_window_extent(renderer) for artist in [*others, legend] if artist and artist.get_visible()]
 
     def _ink(self) -> np.ndarray:
         """Pixels along the panel's lines, and of its markers."""

@@ -17,7 +17,7 @@ from ctrlab.errors import UsageError
 from ctrlab.lab import kernel, measure
 from ctrlab.lab.chosen_log import absolute
 from ctrlab.lab.notebooks import Notebook, choose, parameters_for
-from ctrlab.lab.page import NAME_VARIABLE
+from ctrlab.lab.page import PAGE_VARIABLE
 from ctrlab.lab.report import folder, pages
 from ctrlab.lab.report.code import advised_code
 from ctrlab.lab.report.redacting import Redactor
@@ -112,7 +112,8 @@ def _run(notebook: Notebook, parameters: dict[str, Any], out: Path, redactor: Re
     with tempfile.TemporaryDirectory() as private:
         target = Path(private, notebook.path.name)
         its_folder = notebook.path.parent if notebook.is_own else None
-        error = kernel.execute(notebook.path, target, parameters, its_folder, {NAME_VARIABLE: notebook.name})
+        variables = {PAGE_VARIABLE: str(out.absolute() / notebook.name)}
+        error = kernel.execute(notebook.path, target, parameters, its_folder, variables)
         executed = redactor.notebook(json.loads(target.read_bytes()))
     (out / "notebooks").mkdir(exist_ok=True)
     write_json(out / "notebooks" / notebook.path.name, executed)
