@@ -1,0 +1,22 @@
+"""Pieces of sentences that stay true whatever was measured."""
+
+from ctrlab.lab.measure import Ratio
+
+
+def as_fast_as(ratio: Ratio, baseline: str) -> str:
+    """Ends a sentence, such as one that begins "ctrlab reads"."""
+    doubt = ", so this run cannot tell which is faster" if ratio.includes(1) else ""
+    return f"{ratio} as fast as {baseline}{doubt}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    """Does not round a few down to none, or most up to all."""
+    if 0 < share < 0.01:
+        return "under 1%"
+    if 0.99 < share < 1:
+        return "over 99%"
+    return f"{share:.0%}"
