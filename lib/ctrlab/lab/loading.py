@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from torch.utils.data import DataLoader
 
@@ -20,7 +22,7 @@ from ctrlab.baselines import recipes as plain
 from ctrlab.baselines.lines import numeric_rows, write_numeric_text
 from ctrlab.baselines.loaders import Take
 from ctrlab.lab.inputs import Inputs
-from ctrlab.lab.measure import PeakMemory
+from ctrlab.lab.measure import PeakMemory, forget_file, read_through
 from ctrlab.loading.batches import Batches
 from ctrlab.store import Store
 from ctrlab.store.textlog import TextLog
@@ -204,6 +206,21 @@ def onto_gpu(loader: Iterable[Any]) -> int:
 
 def _rows_in(batch: Any) -> int:
     return (batch[-1] if isinstance(batch, tuple | list) else batch).shape[0]
+
+
+def forget_files(files: Iterable[Path]) -> bool:
+    """Drop them from the page cache. False where the system has no way to."""
+    gc.collect()  # a file that is still mapped stays in the cache
+    return all([forget_file(file) for file in files])
+
+
+def comes_from_disk(file: Path) -> bool:
+    """Whether the system reads the file from a disk once it was dropped from the cache, as a RAM disk does not."""
+    if not forget_files([file]):
+        return False
+    before = psutil.Process().io_counters().read_bytes
+    read_through(file)
+    return psutil.Process().io_counters().read_bytes - before > file.stat().st_size / 2
 
 
 def memory_mib(make: Callable[[], Iterable[Any]]) -> float:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 
 class Scores(NamedTuple):
@@ -28,8 +28,12 @@ def auc(labels: ArrayLike, scores: ArrayLike) -> float | None:
     return (below + below_or_tied) / (2 * len(positives) * len(negatives))
 
 
-def logloss(labels: ArrayLike, probabilities: ArrayLike) -> float:
-    """Probabilities are kept 1e-7 from 0 and 1, so that one confident mistake does not make it infinite."""
+def row_losses(labels: ArrayLike, probabilities: ArrayLike) -> NDArray[np.float64]:
+    """Probabilities are kept 1e-7 from 0 and 1, so that one confident mistake does not cost infinitely."""
     clicks = np.asarray(labels)
     clipped = np.asarray(probabilities, np.float64).clip(1e-7, 1 - 1e-7)
-    return float(-np.mean(clicks * np.log(clipped) + (1 - clicks) * np.log1p(-clipped)))
+    return -(clicks * np.log(clipped) + (1 - clicks) * np.log1p(-clipped))
+
+
+def logloss(labels: ArrayLike, probabilities: ArrayLike) -> float:
+    return float(row_losses(labels, probabilities).mean())

@@ -1,6 +1,7 @@
 rows: 6000
 repeats: 1
 loader_repeats: 1
+race_s: 0.0
 batch_size: 512
 step_ms: 1.0
 buffer_size: 500

@@ -107,6 +107,8 @@ def test_the_notebook(rerun_notebook):
     assert tables["loaders"].set_index("method").ratio[ON_TEXT] == pytest.approx(on_text)
     assert tables["speedups"].ratio[1] == pytest.approx(rates[ON_TEXT] / grid.rate[study.AS_WRITTEN])
     assert tables["speedups"].batch.tolist() == [256] * 5 + [512]
+    mending = tables["tuning"].set_index("change").ratio["mending"]
+    assert mending == pytest.approx(grid.rate[MENDED].iloc[0] / grid.rate[study.AS_WRITTEN])
     waiting = tables["waiting"].waiting[0]
     assert waiting == pytest.approx(max(0, 100 * (1 - grid.rate[MAP_STYLE].max() / 512_000)))
     if sys.platform == "linux":

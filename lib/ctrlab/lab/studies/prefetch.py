@@ -4,13 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from ctrlab.lab import plots
 from ctrlab.lab.loading import RECIPE_BATCH, Loaders
-from ctrlab.lab.measure import Choice, Comparison, Ratio
-from ctrlab.lab.studies.supply import keeps_up
+from ctrlab.lab.measure import Choice, Comparison
+from ctrlab.lab.studies.supply import keeps_up, ratio_columns, speedup
 from ctrlab.recipes.iterable import ROWS_AT_ONCE
 from ctrlab.util.checks import whole_number
 from ctrlab.util.threads import thread_count
@@ -114,11 +113,6 @@ def grid(race: Comparison) -> pd.DataFrame:
     return table[table.loader.isin([MAP_STYLE, MENDED, AS_WRITTEN])]
 
 
-def _ratio_columns(ratio: Ratio) -> dict[str, float]:
-    low, high = (ratio.low, ratio.high) if ratio.is_bounded else (np.nan, np.nan)
-    return {"ratio": ratio.value, "ratio_low": low, "ratio_high": high}
-
-
 def _rates(race: Comparison, settings: Sequence[Setting], baseline: Setting | None = None) -> pd.DataFrame:
     table = race.table(baseline).iloc[[list(race.runs).index(setting) for setting in settings]]
     table = table.drop(columns=list(Setting._fields)).reset_index(drop=True)
@@ -141,11 +135,10 @@ def speedups(race: Comparison) -> pd.DataFrame:
         (Setting(OUR_MAP_STYLE), fastest(race, MAP_STYLE)),
     ]
     pairs += [(peer._replace(loader=ON_STORE), peer) for peer in race.runs if peer.loader == NUMPY]
-    rows = []
-    for ours, peer in pairs:
-        names = {"loader": ours.label, "peer": peer.label, "batch": ours.batch}
-        rates = {"rate": race.mean(ours).value, "peer_rate": race.mean(peer).value}
-        rows.append(names | rates | _ratio_columns(race.ratio(ours, peer)))
+    rows = [
+        {"loader": ours.label, "peer": peer.label, "batch": ours.batch} | speedup(race, ours, peer)
+        for ours, peer in pairs
+    ]
     return pd.DataFrame(rows)
 
 
@@ -221,19 +214,35 @@ class Advice:
         best = self.race.best([fastest(self.race, MAP_STYLE), fastest(self.race, MENDED)])
         return keeps_up(self.race.mean(best), self.demand, self.race.busy)
 
-    def values(self) -> dict[str, Any]:
-        """Two runs are opposed if a verdict is "better" in one and "no gain" in the other, or "yes" and "no", or if
-        they name different recipes as the faster. "cannot tell" opposes nothing.
-        """
-        knobs = {
+    @property
+    def _knobs(self) -> dict[str, tuple[Choice, str]]:
+        """Each choice, and the field of `Setting` that it is about."""
+        return {
             "workers": (choose_workers(self.race, MAP_STYLE), "workers"),
             "prefetch_factor": (choose_depth(self.race, MAP_STYLE), "prefetch_factor"),
             "reservoir_workers": (choose_workers(self.race, MENDED), "workers"),
             "reservoir_prefetch_factor": (choose_depth(self.race, MENDED), "prefetch_factor"),
             "stalling_prefetch_factor": (choose_depth(self.stalls, OUR_MAP_STYLE), "prefetch_factor"),
         }
+
+    def tuning(self) -> pd.DataFrame:
+        """The ratios that the sentences on the recipes quote."""
+        rows = [
+            {"change": name, "to": getattr(choice.challenger, field)} | ratio_columns(choice.gain)
+            for name, (choice, field) in self._knobs.items()
+        ]
+        mending = self.race.ratio(Setting(MENDED), Setting(AS_WRITTEN))
+        map_style = self.race.ratio(fastest(self.race, MAP_STYLE), fastest(self.race, MENDED))
+        rows.append({"change": "mending"} | ratio_columns(mending))
+        rows.append({"change": "reservoir_to_map_style"} | ratio_columns(map_style))
+        return pd.DataFrame(rows)
+
+    def values(self) -> dict[str, Any]:
+        """Two runs are opposed if a verdict is "better" in one and "no gain" in the other, or "yes" and "no", or if
+        they name different recipes as the faster. "cannot tell" opposes nothing.
+        """
         values: dict[str, Any] = {}
-        for name, (choice, field) in knobs.items():
+        for name, (choice, field) in self._knobs.items():
             values[f"advice_{name}"] = getattr(choice.pick, field)
             values[f"verdict_{name}"] = choice.verdict
         return values | {

@@ -21,7 +21,7 @@ def timelines(cases: Mapping[str, Timeline], step_ms: float) -> Figure:
     """For each case, what the worker and the model do as time passes."""
     title = "A deeper queue hides one slow batch, but not a loader that is always slow"
     figure, (axes,) = plots.canvas(title, height=1.2 + 0.85 * len(cases))
-    ticks = {}
+    ticks: dict[float, str] = {}
     for position, (case, timeline) in enumerate(cases.items()):
         worker = 3.4 * position
         model = worker + 1

@@ -1,6 +1,24 @@
-"""Whether a loader supplies the rows that a model could take, for notebooks 04 and 05."""
+"""A loader's rate, set against a peer's and against a model's, for notebooks 04 and 05."""
 
-from ctrlab.lab.measure import Estimate
+import math
+from typing import Any
+
+from ctrlab.lab.measure import Comparison, Estimate
+
+
+def speedup(result: Comparison, loader: Any, peer: Any) -> dict[str, float]:
+    """A table's row."""
+    rates = {"rate": result.mean(loader).value, "peer_rate": result.mean(peer).value}
+    return rates | ratio_columns(result.ratio(loader, peer))
+
+
+def ratio_columns(ratio: Estimate) -> dict[str, float]:
+    """One round leaves the bounds NaN."""
+    return {
+        "ratio": ratio.value,
+        "ratio_low": ratio.low if ratio.is_bounded else math.nan,
+        "ratio_high": ratio.high if ratio.is_bounded else math.nan,
+    }
 
 
 def demand(batch_size: int, step_ms: float) -> float:
