@@ -181,6 +181,23 @@ def test_more_files_than_may_be_open_are_one_part_and_one_chunk(tmp_path, monkey
     assert ctrlab.verify(store).every_byte
 
 
+def test_compressed_files_that_are_a_part_each_are_parsed_at_once(tmp_path, cut, whole, monkeypatch):
+    cut({"chunk_bytes": 300, "files": [(0, 45, "gz"), (45, 90, "bz2")]})
+    both_begun = threading.Barrier(2, timeout=20)
+    monkeypatch.setattr(parse, "jobs_of", lambda part: (both_begun.wait(), chunks.jobs_of(part))[1])
+    store = ctrlab.prepare(tmp_path / "log", tmp_path / "store", threads=4, part_bytes=300, **OPTIONS)
+    assert store.fingerprint == whole.fingerprint
+
+
+@pytest.mark.parametrize("form", ["tsv", "gz", "parquet"])
+def test_a_grown_file_is_known_among_many(tmp_path, cut, form):
+    files, _ = cut({"chunk_bytes": 1 << 16, "files": [(start, start + 40, form) for start in range(10)]})
+    base = ctrlab.prepare(files, tmp_path / "base", **OPTIONS)
+    write(tmp_path / "grown", ROWS[9:], form)
+    with pytest.warns(ctrlab.DataWarning, match="same rows as the day_9"):
+        ctrlab.prepare(tmp_path / "grown", tmp_path / "store", vocab=base, extend=True, **OPTIONS)
+
+
 def test_jobs_are_read_at_once_and_a_single_one_is_shared():
     """Each barrier opens only if two threads are at it together."""
     both_read = threading.Barrier(2, timeout=20)
@@ -196,17 +213,18 @@ def test_jobs_are_read_at_once_and_a_single_one_is_shared():
 
 
 @pytest.mark.parametrize("declined", [False, True])
-def test_a_page_is_written_while_another_thread_has_the_turn(tmp_path, monkeypatch, declined):
+@pytest.mark.parametrize(("offset", "size"), [(pages.HUGE_PAGE, pages.HUGE_PAGE), (5004, 9000)])
+def test_rows_are_written_while_another_thread_has_the_turn(tmp_path, monkeypatch, declined, offset, size):
     if declined:
         monkeypatch.setattr(pages, "_advise", lambda *_: False)
-    words = np.arange(pages.HUGE_PAGE // 4, dtype=np.int32)
+    words = np.arange(size // 4, dtype=np.int32)
     path = tmp_path / "rows"
-    path.write_bytes(bytes(2 * pages.HUGE_PAGE))
+    path.write_bytes(b"x" * (offset + size + 8))
     with open(path, "r+b") as file:
-        writer = pages.PageWriter(file.fileno(), threads=2)
+        writer = pages.PageWriter(file.fileno(), may_map=True)
         writer._turn.acquire()
         release = threading.Timer(0.05, writer._turn.release)
         release.start()
-        writer.write(words, pages.HUGE_PAGE)
+        writer.write(words, offset)
         release.join()
-    assert path.read_bytes() == bytes(pages.HUGE_PAGE) + words.tobytes()
+    assert path.read_bytes() == b"x" * offset + words.tobytes() + b"x" * 8

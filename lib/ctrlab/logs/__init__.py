@@ -3,7 +3,7 @@
 - `files`: which files a user means, and their bytes.
 - `layout`: the description of a file that all the rest follows.
 - `detect`: makes it from the first lines, with `dialect` (how they are written), `known_logs` (Criteo and Avazu) and
-  `roles` (the columns that the user names).
+  `roles` (the columns that the user names). `alike` spares it for files that are written as an earlier one is.
 - `plain`: what a line means. `parser` does the same quickly with the loops in `scan`, and `parquet` for Parquet.
 - `tokens`: the table that numbers a column's tokens.
 - `lines`, `rows` and `segments`: where lines start, any rows by number, and a log cut into equal runs.

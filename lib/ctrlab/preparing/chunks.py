@@ -108,11 +108,12 @@ class ChunkReader:
         """At the span's first line, or past its end if no line starts in it."""
         source, start, stop = span
         if stop is None:
-            with open_log(source.path) as file, reading(source.path):
-                file.read(start)
+            with open_log(source.path) as file:
+                with reading(source.path):
+                    file.read(start)
                 yield file
             return
-        with open(source.path, "rb") as file, reading(source.path):
+        with open(source.path, "rb") as file:
             if start > source.layout.start:
                 file.seek(start - 1)
                 _skip_line(file, stop)
@@ -153,12 +154,14 @@ class _Text:
         wanted = room if span.stop is None else min(room, span.stop - file.tell())
         if wanted <= 0:
             return False
-        size = start + file.readinto(buffer[start : start + wanted].data)
-        if size == start:
-            return False
-        if buffer[size - 1] != _NEWLINE:
+        with reading(span.source.path):
+            size = start + file.readinto(buffer[start : start + wanted].data)
+            if size == start:
+                return False
+            rest = None if buffer[size - 1] == _NEWLINE else file.readline(MAX_LINE + 1)
+        if rest is not None:
             # The line's end is added to a file that lacks it. A line past the limit is cut, and the parser refuses it.
-            rest = file.readline(MAX_LINE + 1).removesuffix(b"\n") + b"\n"
+            rest = rest.removesuffix(b"\n") + b"\n"
             self._parser.space(size + len(rest))[size:] = np.frombuffer(rest, np.uint8)
             size += len(rest)
         self._size = size

@@ -18,6 +18,9 @@ from ctrlab.util.files import digest
 
 PART_BYTES = 1 << 31
 _VERSION = 4  # of a part's folder; a run parses again what another version has left
+_SMALLEST_PART = 256  # bytes; about a line
+_CLUSTER_PARTS = 32
+_SMALLEST_CLUSTER_PART = 1 << 26  # bytes
 _USUAL_PACKING = 3  # bytes of text in a byte of an archive
 
 
@@ -76,10 +79,17 @@ def cut_into_parts(
     sources: list[Source], part_bytes: int, on_bad_row: str, work: Path, kind_of: Callable[[Source], object]
 ) -> list[Part]:
     """Files of different kinds never share a part. A change to one file leaves the parts before it as they were."""
-    spans = [span for source in sources for span in _spans_of(source, part_bytes)]
+    part_bytes = max(part_bytes, _SMALLEST_PART)
+    spans = [span for source in sources for span in split_span(_whole(source), part_bytes)]
     is_long = sum(span.size for span in spans) > PART_BYTES
     runs = joined_spans(spans, part_bytes, kind_of)
     return [Part(tuple(run), on_bad_row, work, is_long) for run in runs]
+
+
+def cluster_part_bytes(sources: list[Source]) -> int:
+    """Small enough to give many workers a part. It is a power of two, so that a mended file seldom changes it."""
+    share = sum(_whole(source).size for source in sources) // _CLUSTER_PARTS
+    return min(max(1 << share.bit_length(), _SMALLEST_CLUSTER_PART), PART_BYTES)
 
 
 def joined_spans(spans: list[Span], most_bytes: int, kind_of: Callable[[Source], object]) -> list[list[Span]]:
@@ -117,11 +127,7 @@ def split_span(span: Span, most_bytes: int) -> Iterator[Span]:
             yield Span(source, first, min(first + most_bytes, stop))
 
 
-def _spans_of(source: Source, part_bytes: int) -> Iterator[Span]:
+def _whole(source: Source) -> Span:
     if source.group_bytes:
-        whole = Span(source, 0, len(source.group_bytes))
-    elif source.is_compressed:
-        whole = Span(source, source.layout.start, None)
-    else:
-        whole = Span(source, source.layout.start, source.fingerprint["bytes"])
-    return split_span(whole, part_bytes)
+        return Span(source, 0, len(source.group_bytes))
+    return Span(source, source.layout.start, None if source.is_compressed else source.fingerprint["bytes"])

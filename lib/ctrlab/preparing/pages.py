@@ -21,11 +21,12 @@ _POPULATE_WRITE = 23  # a request to Linux, for which Python has no name
 
 
 class PageWriter:
-    def __init__(self, file: int, threads: int) -> None:
+    def __init__(self, file: int, may_map: bool) -> None:
+        """Machines that share a file must not map it: each would write back whole pages, over the others' rows."""
         self._file = file
         self._turn = threading.Lock()
         self._mapped: Ids | None = None
-        if threads > 1 and sys.platform == "linux":
+        if may_map and sys.platform == "linux":
             with suppress(OSError, ValueError):  # not every file can be mapped
                 mapping = mmap.mmap(file, 0)
                 prefer_huge_pages(mapping)
@@ -33,8 +34,7 @@ class PageWriter:
                 self._mapped = np.frombuffer(mapping, np.int32)
 
     def write(self, words: Ids, offset: int) -> None:
-        # Part of a page is never mapped: on a cluster, another machine may be writing the rest of it.
-        if words.nbytes == HUGE_PAGE and self._turn.locked() and self._copy_to_map(words, offset):
+        if self._turn.locked() and self._copy_to_map(words, offset):
             return
         with self._turn:
             write_at(self._file, words, offset)
@@ -43,16 +43,18 @@ class PageWriter:
         """False if the system declines. A write then either works or gives the reason."""
         if self._mapped is None:
             return False
-        page = self._mapped[offset // 4 : offset // 4 + len(words)]
+        start = offset // 4
+        stop = start + len(words)
+        pages = self._mapped[(offset - offset % mmap.PAGESIZE) // 4 : stop]
         # Asking for the memory first turns a full disk into a refusal, where the copy would kill the process.
-        if len(page) < len(words) or not _advise(page, _POPULATE_WRITE):
+        if stop > len(self._mapped) or not _advise(pages, _POPULATE_WRITE):
             return False
-        page[:] = words
-        _advise(page, mmap.MADV_DONTNEED)  # the page stays in the file's cache, and no longer counts as our memory
+        self._mapped[start:stop] = words
+        _advise(pages, mmap.MADV_DONTNEED)  # they stay in the file's cache, and no longer count as our memory
         return True
 
 
-def _advise(page: Ids, request: int) -> bool:
+def _advise(pages: Ids, request: int) -> bool:
     """`mmap.madvise` would hold the GIL."""
-    address = ctypes.c_void_p(page.ctypes.data)
-    return ctypes.CDLL(None).madvise(address, ctypes.c_size_t(page.nbytes), request) == 0
+    address = ctypes.c_void_p(pages.ctypes.data)
+    return ctypes.CDLL(None).madvise(address, ctypes.c_size_t(pages.nbytes), request) == 0

@@ -54,6 +54,18 @@ class TableSizes:
         return tables
 
 
+def shared_threads(parts: list[Part], threads: int) -> tuple[int, int]:
+    """How many parts to parse at once, and the threads of each.
+
+    One at a time takes the least memory. But a compressed file keeps only two threads busy: one unpacks, one parses.
+    """
+    if any(span.stop is not None for part in parts for span in part.spans):
+        return 1, threads
+    busy = 2 * max(len(part.spans) for part in parts)
+    at_once = min(max(threads // busy, 1), len(parts))
+    return at_once, threads // at_once
+
+
 def parse_part(part: Part, sizes: TableSizes, threads: int, advance: Callable[[int], object] | None = None) -> Summary:
     """A bad row comes back as the summary's `fault`, since only the caller knows how many lines precede the part."""
     if _is_saved_whole(part.folder):

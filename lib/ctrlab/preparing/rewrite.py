@@ -66,6 +66,7 @@ def rewrite_part(
     threads: int,
     advance: Callable[[int], object] | None = None,
     sync: bool = False,
+    on_cluster: bool = False,
 ) -> Rewritten:
     part = parsed.part
     final_ids = [parsed.load(f"ids-{column}") for column in range(len(part.roles.sparse))]
@@ -84,7 +85,7 @@ def rewrite_part(
             results.append(writer.finish())
 
     with open(file, "r+b", buffering=0) as target:
-        page_writer = pages.PageWriter(target.fileno(), threads)
+        page_writer = pages.PageWriter(target.fileno(), may_map=threads > 1 and not on_cluster)
         on_threads(work, iter(_stretches(parsed, threads)), threads)
     if sync:
         force_to_disk(file)

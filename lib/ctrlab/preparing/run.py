@@ -5,7 +5,6 @@ is that of the store in its folder has nothing to do.
 """
 
 import json
-import math
 import os
 import warnings
 from collections import Counter
@@ -22,13 +21,12 @@ from ctrlab.logs.files import Logs, check_unchanged
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.roles import ColumnChoice
 from ctrlab.preparing import counted, folder
-from ctrlab.preparing.chunks import jobs_of
-from ctrlab.preparing.cutting import PART_BYTES, Part, cut_into_parts
+from ctrlab.preparing.cutting import PART_BYTES, Part, cluster_part_bytes, cut_into_parts
 from ctrlab.preparing.data_warnings import data_warnings
 from ctrlab.preparing.fingerprints import store_fingerprint, vocab_fingerprint
 from ctrlab.preparing.merge import Base, Merged, Rules, discount_held_out, merge_column
 from ctrlab.preparing.named_splits import follow_file_names
-from ctrlab.preparing.parse import TableSizes, parse_part
+from ctrlab.preparing.parse import TableSizes, parse_part, shared_threads
 from ctrlab.preparing.parts import ParsedPart, bad_rows
 from ctrlab.preparing.rewrite import create_rows_file, rewrite_part, summed
 from ctrlab.preparing.settings import Settings
@@ -102,6 +100,8 @@ def prepare(
     if base is not None and settings.extend:
         _warn(counted.counted_twice(sources, base))  # now, while an interrupt still leaves the vocabulary as it was
 
+    if client is not None and part_bytes == PART_BYTES:
+        part_bytes = cluster_part_bytes(sources)
     run = _Run(sources, out, settings, base, part_bytes, threads, client, quiet, sync)
     with folder.claimed(out):
         store = None if force else run.reuse()
@@ -218,23 +218,11 @@ class _Run:
     def _counted_digests(self) -> set[str]:
         return counted.counted_digests(self.base)
 
-    def _threads_for(self, parts: list[Part]) -> tuple[int, int]:
-        """How many parts to parse at once, and the threads of each.
-
-        One at a time takes the least memory, but a part that is one compressed file cannot keep many threads busy.
-        """
-        if self.client is not None or not all(span.stop is None for part in parts[:-1] for span in part.spans):
-            return 1, self.threads
-        most_jobs = max(len(jobs_of(part)) for part in parts)
-        at_once = min(math.ceil(self.threads / most_jobs), len(parts))
-        fewest = min(self.threads, 2)  # one can unpack while the other parses, when the other parts are done
-        return at_once, max(math.ceil(self.threads / at_once), fewest)
-
     def _parse(self, parts: list[Part], scratch: Path, bad_rows_file: Path) -> list[ParsedPart]:
         parsed: list[ParsedPart] = []
         rows = 0
         lines_before = {source.path: source.layout.lines_before for source in self.sources}
-        at_once, threads = self._threads_for(parts)
+        at_once, threads = (1, self.threads) if self.client is not None else shared_threads(parts, self.threads)
         with progress("parsing", None, "rows", self.quiet) as bar, open(bad_rows_file, "w") as listed:
             task = partial(parse_part, sizes=TableSizes(), threads=threads, advance=self._advance(bar))
             with closing(each(task, parts, at_once, self.client)) as summaries:
@@ -343,6 +331,7 @@ class _Run:
                 threads=self.threads,
                 advance=self._advance(bar),
                 sync=self._workers_sync,
+                on_cluster=self.client is not None,
             )
             with closing(each(task, parsed, 1, self.client)) as rewritten:
                 for one, result in zip(parsed, rewritten, strict=True):
