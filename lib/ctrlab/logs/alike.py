@@ -94,7 +94,7 @@ def _text_outline(head: bytes, header: bytes, delimiter: str) -> Hashable:
 
 def _first_lines(text: bytes, count: int) -> list[bytes]:
     """Without their ends. A last one that has none may have been cut, and is left out."""
-    lines = []
+    lines: list[bytes] = []
     start = 0
     while len(lines) < count and (end := text.find(b"\n", start)) >= 0:
         lines.append(text[start:end].removesuffix(b"\r"))
