@@ -42,6 +42,7 @@ def check_experiments(results):
     assert set(tables["dynamic"]["keys"]) == {1.5 * slots}
     first = tables["static"].query("type == 'int64' and load == 0.8 and operation == 'find'").dropna()
     assert first[["published A100 ms", "published V100 ms"]].values.tolist() == [[13.3, 26.8]]
+    assert results["values"]["keys_in_their_slots"] == 1843
     reads = tables["probing"].pivot_table("reads", "load", "method")
     assert reads["stride, hit"].is_monotonic_increasing
     assert reads.loc[0.8, "stride, hit"] == pytest.approx(1.24, abs=0.05)  # as a simulation of the real table gives
@@ -81,7 +82,7 @@ def outcomes_in(folder):
 
 
 @pytest.mark.slow
-def test_a_rehearsal_runs_every_step_and_is_drawn_as_no_gpus_result(host, run_notebook, tmp_path, monkeypatch):
+def test_a_rehearsal_runs_every_step_and_is_drawn_as_no_gpus_result(host, rerun_notebook, tmp_path, monkeypatch):
     done = gpu_check(tmp_path, "--rehearse", "--smoke", "--minutes", "60")
     assert done.returncode == 0, done.stdout + done.stderr
     outcomes = outcomes_in(tmp_path)
@@ -91,7 +92,7 @@ def test_a_rehearsal_runs_every_step_and_is_drawn_as_no_gpus_result(host, run_no
     assert "insert in batches" in done.stdout and "Nothing ran on a GPU" in done.stdout
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    shown = run_notebook("06_hash_maps", recorded=tmp_path)
+    shown = rerun_notebook("06_hash_maps", recorded=tmp_path)
     tables = check_experiments(shown)
     check_races(tables["rehearsed_gpu_races"], tables["rehearsed_gpu_ratios"])
     titles = [figure["title"] for figure in shown["figures"] if "gpu" in figure["name"]]
@@ -225,7 +226,7 @@ def made_up_record(folder, runs):
 def test_a_cards_record_is_labelled_and_set_against_the_best_peer(tmp_path):
     tuned = next(iter(cuco.TUNED))
     times = {  # of three runs to insert, and to find
-        "ctrlab": ([2, 1, 9], [4, 4, 4]),
+        "ctrlab": ([2, 1, 4], [4, 4, 4]),
         cuco.DEFAULT: ([6, 6, 6], [5, 5, 5]),
         tuned: ([5, 5, 5], [8, 8, 8]),
         gpu_races.WARM: ([1, 1, 1], [4, 4, 4]),
@@ -240,14 +241,19 @@ def test_a_cards_record_is_labelled_and_set_against_the_best_peer(tmp_path):
     page = made_up_record(tmp_path, runs)
     sentence = gpu_results.show_record(page, tmp_path)
     assert sentence.startswith("Recorded on Card X, `StaticMap` does 400k inserts and 200k finds")
-    assert "2.5× and 1.2× the rates" in sentence and sentence.endswith("passed: agree (failed).")
+    assert "2.5× (0.45 to 14) and 1.25× (1.25 to 1.25) the rates" in sentence and sentence.endswith(
+        "passed: agree (failed)."
+    )
     tables = tables_of(page._results)
-    assert tables["recorded_gpu_ratios"][["method", "ratio"]].values.tolist() == [
+    assert tables["recorded_gpu_ratios"][["method", "ratio"]].round(9).values.tolist() == [
         [tuned, 2.5],
         [cuco.DEFAULT, 1.25],
         [tuned, 5],
     ]
-    assert tables["recorded_gpu_forms"]["direct insert"].tolist() == [0.25, 1]
+    assert tables["recorded_gpu_forms"]["direct insert"].tolist() == ["0.25× (0.25 to 0.25)", "1.00× (1.00 to 1.00)"]
+    assert page._results["figures"][1]["title"].endswith(
+        "1 of 2 races and slower in 0; the others cannot be told from a tie"
+    )
     assert [figure["title"][:18] for figure in page._results["figures"]] == ["Recorded on Card X"] * 2
     drawn = (tmp_path / "figures/06_recorded_gpu_peers.svg").read_text()
     assert "2 of 14" in drawn, "the best of a few configurations must not pass for the best of all"
