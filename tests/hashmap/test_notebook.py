@@ -40,7 +40,9 @@ def check_experiments(results):
         assert len(published) == 8 and set(published.distribution) == {"uniform"}
     assert tables["static"]["keys"].tolist() == pytest.approx((tables["static"].load * slots).tolist(), abs=1)
     assert set(tables["dynamic"]["keys"]) == {1.5 * slots}
-    first = tables["static"].query("type == 'int64' and load == 0.8 and operation == 'find'").dropna()
+    first = tables["static"].query(
+        "type == 'int64' and load == 0.8 and operation == 'find' and distribution == 'uniform'"
+    )
     assert first[["published A100 ms", "published V100 ms"]].values.tolist() == [[13.3, 26.8]]
     assert results["values"]["keys_in_their_slots"] == 1843
     reads = tables["probing"].pivot_table("reads", "load", "method")
@@ -247,8 +249,8 @@ def test_a_cards_record_is_labelled_and_set_against_the_best_peer(tmp_path):
     tables = tables_of(page._results)
     assert tables["recorded_gpu_ratios"][["method", "ratio"]].round(9).values.tolist() == [
         [tuned, 2.5],
-        [cuco.DEFAULT, 1.25],
         [tuned, 5],
+        [cuco.DEFAULT, 1.25],
     ]
     assert tables["recorded_gpu_forms"]["direct insert"].tolist() == ["0.25× (0.25 to 0.25)", "1.00× (1.00 to 1.00)"]
     assert page._results["figures"][1]["title"].endswith(
