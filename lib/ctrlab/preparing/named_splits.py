@@ -24,10 +24,14 @@ _SPLIT_OF_WORD = {
 }  # fmt: skip
 
 
+def splits_named(files: list[Path]) -> dict[Path, str | None]:
+    root = os.path.commonpath(list({os.path.dirname(file) for file in files}))
+    return {file: _split_named_by(str(file)[len(root) :]) for file in files}
+
+
 def follow_file_names(sources: list[Source], settings: Settings) -> tuple[list[Source], Settings, list[str]]:
     """The files' order and the shares that put each file in the split it names, and what the user should be told."""
-    root = os.path.commonpath(list({os.path.dirname(source.path) for source in sources}))
-    split_of = {source.path: _split_named_by(str(source.path)[len(root) :]) for source in sources}
+    split_of = splits_named([source.path for source in sources])
     named = set(split_of.values()) - {None}
     all_named = None not in split_of.values()
     given = {name: share for name, share in zip(SPLIT_NAMES, settings.shares or [], strict=False) if share}

@@ -1,2 +1,2 @@
 rows: 4000000
-repeats: 5
+repeats: 7

@@ -1,3 +1,4 @@
 rows: 6000
 repeats: 1
-random_splits: 2
+cutting_seconds: 0.0
+random_splits: 3
