@@ -1,6 +1,7 @@
-"""The figures of docs/speed.md that no notebook measures: the full 45.8M rows, memory against rows, and other inputs.
+"""The figures of docs/speed.md that benchmark.py leaves out: the full 45.8M rows, commas, and one gzip stream.
 
 Takes about five minutes and 30 GB in FOLDER, and prints each figure. Run it on an idle machine.
+`same_tokens` and `cost_of_sync` run two of benchmark.py's experiments, on its plain file.
 """
 
 import argparse
@@ -17,7 +18,8 @@ from typing import Any
 import pandas as pd
 
 import ctrlab
-from ctrlab.lab import measure
+from ctrlab.baselines.shapes import SHAPES
+from ctrlab.lab import measure, shapes
 from ctrlab.logs.files import open_log
 from ctrlab.util.files import local_path, replacing
 
@@ -35,11 +37,11 @@ def synthetic(folder: Path, rows: int) -> Path:
     return log
 
 
-def preparing(log: Path, sync: bool = False) -> Callable[[], ctrlab.Store]:
+def preparing(log: Path) -> Callable[[], ctrlab.Store]:
     """The work of preparing it anew. The old store is removed now, before any clock starts."""
     store = log.with_name("store")
     shutil.rmtree(store, ignore_errors=True)
-    return partial(ctrlab.prepare, log, store, quiet=True, sync=sync)
+    return partial(ctrlab.prepare, log, store, quiet=True, sync=False)
 
 
 def seconds_to_prepare(*logs: Path) -> pd.DataFrame:
@@ -81,25 +83,11 @@ def other_inputs(folder: Path) -> None:
 
 
 def same_tokens(folder: Path) -> None:
-    """Ten times the rows, and no new token: memory should follow the vocabulary."""
-    once = synthetic(folder, 1_000_000)
-    tenfold = folder / "tenfold.tsv"
-    with open(tenfold, "wb") as file:
-        file.writelines([once.read_bytes()] * 10)
-    table = seconds_to_prepare(once, tenfold)
-    table["peak_mib"] = [measure.peak_memory_alone(preparing(log)) / 2**20 for log in (once, tenfold)]
-    print(table)
-    tenfold.unlink()
+    print(shapes.markdown(pd.DataFrame(shapes.Benchmark(folder).ten_times(SHAPES["plain"]))))
 
 
 def cost_of_sync(folder: Path) -> None:
-    """The other figures leave out forcing the store to disk, as the peers do."""
-    log = synthetic(folder, 4_000_000)
-
-    def run(sync: bool) -> dict[str, Any]:
-        return {"method": f"sync={sync}", "seconds": measure.seconds(preparing(log, sync))}
-
-    print(measure.summarise(measure.in_turns(run, (False, True), REPEATS), "seconds", baseline="sync=False"))
+    print(shapes.markdown(pd.DataFrame(shapes.Benchmark(folder).cost_of_sync(SHAPES["plain"]))))
 
 
 def full_size(folder: Path) -> None:

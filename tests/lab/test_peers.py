@@ -48,7 +48,7 @@ def test_each_peer_saves_the_ids_and_numbers_that_prepare_does(text, tmp_path, p
     np.testing.assert_equal(numbers.T, [[0, 1, 0, 1, 0], [1.5, np.nan, -2, 3, 4]])
     if peer != "loops":
         sites = pa.ipc.open_file(out / "tokens-0.arrow").read_all().to_pydict()
-        tokens = [f"{token:08x}" if options.get("hex_tokens") else token for token in sites["token"]]
+        tokens = [token.to_bytes(8).decode() if options.get("hex_tokens") else token for token in sites["token"]]
         assert (tokens, sites["count"]) == (["80000001", "0000000a", "ffffffff"], [2, 1, 1])
 
 

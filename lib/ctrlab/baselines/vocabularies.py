@@ -6,18 +6,22 @@ and everything saved. They save one array a column, and so are spared turning co
 Each imports its own libraries, so that a process which runs one peer is not charged for the memory of the others.
 """
 
+from __future__ import annotations
+
 import pickle
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ctrlab.logs.layout import Layout
 from ctrlab.util.threads import thread_count
+
+if TYPE_CHECKING:
+    from ctrlab.logs.layout import Layout  # which would bring numba in
 
 _FIRST_ID = 2  # 0 is for a missing token, and 1 for an unknown one
 
@@ -69,46 +73,51 @@ def with_pandas(text: Path, layout: Layout, out: Path) -> int:
     table = _read_with_arrow(text, layout).to_pandas()  # what engine="pyarrow" does, with the types declared
 
     def factorize(name: str) -> tuple[Any, Any]:
-        codes, tokens = pd.factorize(table[name])
+        codes, tokens = pd.factorize(table[name], use_na_sentinel=False)
         return codes, pa.array(tokens)
 
-    _save(layout, out, lambda name: table[name].to_numpy(), factorize)
+    save_columns(layout.numbers, layout.sparse, out, lambda name: table[name].to_numpy(), factorize)
     return len(table)
 
 
 def with_pyarrow(text: Path, layout: Layout, out: Path) -> int:
     table = _read_with_arrow(text, layout)
-
-    def factorize(name: str) -> tuple[Any, Any]:
-        encoded = table[name].dictionary_encode().combine_chunks()
-        return encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary
-
-    _save(layout, out, lambda name: table[name].to_numpy(), factorize)
+    save_columns(
+        layout.numbers, layout.sparse, out, lambda name: table[name].to_numpy(), lambda name: coded(table[name])
+    )
     return len(table)
 
 
 def with_polars(text: Path, layout: Layout, out: Path, hex_tokens: bool = True) -> int:
-    """The fastest that we know of: polars turns Criteo's hex tokens into integers, and pandas numbers those."""
-    import pandas as pd
+    """The fastest that we know of: polars reads, and Arrow numbers the tokens.
+
+    `hex_tokens` says that every token has eight characters, as Criteo's have, so that it can be read as an integer.
+    """
     import polars as pl
+    import pyarrow as pa
 
     schema = {name: pl.Float32 for name in layout.numbers} | {name: pl.String for name in layout.sparse}
     rows = pl.scan_csv(text, separator="\t", has_header=False, schema=schema, quote_char=None, glob=False)
-    if hex_tokens:
-        rows = rows.with_columns(pl.col(pl.String).str.to_integer(base=16, dtype=pl.UInt32))
-    table = rows.collect(engine="streaming")
+    table = (tokens_as_words(rows) if hex_tokens else rows).collect(engine="streaming")
 
     def factorize(name: str) -> tuple[Any, Any]:
-        column = table.get_column(name)
-        if not hex_tokens:
-            encoded = column.to_arrow().cast("large_string").dictionary_encode()
-            return encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary
-        masked = pd.arrays.IntegerArray(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
-        codes, tokens = pd.factorize(masked if column.null_count() else column.to_numpy())
-        return codes, np.asarray(tokens, np.uint32)
+        return coded(pa.chunked_array([chunk.to_arrow() for chunk in table.get_column(name).get_chunks()]))
 
-    _save(layout, out, lambda name: table.get_column(name).to_numpy(), factorize)
+    save_columns(layout.numbers, layout.sparse, out, lambda name: table.get_column(name).to_numpy(), factorize)
     return len(table)
+
+
+def tokens_as_words(rows: Any) -> Any:
+    """A polars frame's eight-byte tokens as integers that sort as the text does. It is quicker than parsing hex."""
+    import polars as pl
+
+    return rows.with_columns(pl.col(pl.String).cast(pl.Binary).bin.reinterpret(dtype=pl.UInt64, endianness="big"))
+
+
+def coded(column: Any) -> tuple[Any, Any]:
+    """The codes and the tokens of an Arrow column, with null as one of the tokens."""
+    chunks = column.dictionary_encode(null_encoding="encode").chunks
+    return np.concatenate([chunk.indices.to_numpy() for chunk in chunks], dtype=np.intp), chunks[0].dictionary
 
 
 def _read_with_arrow(text: Path, layout: Layout) -> Any:
@@ -124,35 +133,47 @@ def _read_with_arrow(text: Path, layout: Layout) -> Any:
     )
 
 
-def _save(
-    layout: Layout, out: Path, numbers: Callable[[str], Any], factorize: Callable[[str], tuple[Any, Any]]
+def save_columns(
+    numbers: Sequence[str],
+    sparse: Sequence[str],
+    out: Path,
+    values: Callable[[str], Any],
+    factorize: Callable[[str], tuple[Any, Any]],
 ) -> None:
-    """`factorize` gives a column's codes, with -1 for missing, and its tokens in NumPy or Arrow."""
+    """`factorize` gives a column's codes in NumPy, and its tokens in Arrow, where null is the missing one."""
     import pyarrow as pa
-    import pyarrow.compute as pc
 
     def save_tokens(column: int) -> None:
-        codes, tokens = factorize(layout.sparse[column])
-        counts = np.bincount(codes + 1)[1:]  # without the missing
-        if isinstance(tokens, np.ndarray):
-            order = np.argsort((-counts << 32) | tokens)  # one key for both: falling count, then the 32-bit token
-        else:
-            table = pa.table({"count": counts, "token": tokens})
-            order = pc.sort_indices(table, [("count", "descending"), ("token", "ascending")]).to_numpy()
-        id_of_code = np.zeros(len(order) + 1, np.int32)  # code -1 takes the extra 0 at the end
-        id_of_code[order] = np.arange(len(order)) + _FIRST_ID
+        codes, tokens = factorize(sparse[column])
+        counts = np.bincount(codes)
+        order = _ranked(tokens, counts)
+        id_of_code = np.zeros(len(tokens), np.int32)
+        id_of_code[order] = np.arange(_FIRST_ID, _FIRST_ID + len(order), dtype=np.int32)
         np.save(out / f"ids-{column}.npy", id_of_code.take(codes))
         ranked = pa.table({"token": tokens.take(order), "count": counts.take(order)})
         with pa.ipc.new_file(str(out / f"tokens-{column}.arrow"), ranked.schema) as writer:
             writer.write_table(ranked)
 
     def save_numbers(column: int) -> None:
-        np.save(out / f"numbers-{column}.npy", numbers(layout.numbers[column]))
+        np.save(out / f"numbers-{column}.npy", values(numbers[column]))
 
     out.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(thread_count()) as pool:
-        list(pool.map(save_tokens, range(len(layout.sparse))))
-        list(pool.map(save_numbers, range(len(layout.numbers))))
+        list(pool.map(save_tokens, range(len(sparse))))
+        list(pool.map(save_numbers, range(len(numbers))))
+
+
+def _ranked(tokens: Any, counts: NDArray[np.intp]) -> NDArray[np.intp]:
+    """The codes of all tokens but the missing one, by falling count and then by token."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    present = np.flatnonzero(tokens.is_valid())
+    tokens = tokens.drop_null()
+    is_integer = pa.types.is_integer(tokens.type)
+    by_token = present[np.argsort(tokens.to_numpy()) if is_integer else pc.sort_indices(tokens).to_numpy()]
+    keys = (-counts[by_token] << 32) | np.arange(len(by_token))  # sorting one key is quicker than a stable sort
+    return by_token[np.sort(keys) & 0xFFFFFFFF]
 
 
 def with_ctrlab(text: Path, layout: Layout, out: Path) -> int:
