@@ -195,12 +195,14 @@ def _export(args: argparse.Namespace) -> None:
 
 
 def _synth(args: argparse.Namespace) -> None:
+    from ctrlab.util.compiling import announcing_compilation
     from ctrlab.util.files import local_path
 
     file = local_path(args.file)
     if file.is_file() and file.stat().st_size and not args.force:
         raise UsageError(f"{args.file} exists, and may be a real log. Choose another name, or give --force.")
-    print(ctrlab.synth(file, args.rows, args.seed))
+    with announcing_compilation():
+        print(ctrlab.synth(file, args.rows, args.seed))
 
 
 def _notebooks(args: argparse.Namespace) -> None:

@@ -40,6 +40,7 @@ from ctrlab.store.manifest import Manifest
 from ctrlab.store.prepared import ROWS_FILE
 from ctrlab.store.vocab import Vocab, as_vocab
 from ctrlab.util.checks import whole_number
+from ctrlab.util.compiling import announcing_compilation
 from ctrlab.util.files import PathLike, digest, local_path
 from ctrlab.util.progress import progress, say
 from ctrlab.util.threads import thread_count
@@ -103,7 +104,7 @@ def prepare(
     if client is not None and part_bytes == PART_BYTES:
         part_bytes = cluster_part_bytes(sources)
     run = _Run(sources, out, settings, base, part_bytes, threads, client, quiet, sync)
-    with folder.claimed(out):
+    with folder.claimed(out), announcing_compilation(quiet):
         store = None if force else run.reuse()
         if store is None:
             store = run.build()
