@@ -13,7 +13,7 @@ def _short_warning(message: Warning | str, category: type[Warning], *_: Any, **_
 
 
 if notebook_kernel():
-    warnings.formatwarning = _short_warning  # type: ignore[assignment]
+    warnings.formatwarning = _short_warning
 
 
 def shipped(name: str) -> Path:
