@@ -253,9 +253,7 @@ def test_a_cards_record_is_labelled_and_set_against_the_best_peer(tmp_path):
         [cuco.DEFAULT, 1.25],
     ]
     assert tables["recorded_gpu_forms"]["direct insert"].tolist() == ["0.25× (0.25 to 0.25)", "1.00× (1.00 to 1.00)"]
-    assert page._results["figures"][1]["title"].endswith(
-        "1 of 2 races and slower in 0; the others cannot be told from a tie"
-    )
+    assert page._results["figures"][1]["title"].endswith("1 of 2 races and slower in 0; 1 cannot be told from a tie")
     assert [figure["title"][:18] for figure in page._results["figures"]] == ["Recorded on Card X"] * 2
     drawn = (tmp_path / "figures/06_recorded_gpu_peers.svg").read_text()
     assert "2 of 14" in drawn, "the best of a few configurations must not pass for the best of all"

@@ -158,7 +158,7 @@ def _show_ratios(page: Page, ratios: pd.DataFrame, source: Source, note: str) ->
         f"and slower in {losses}"
     )
     if wins + losses < len(ours):
-        title += "; the others cannot be told from a tie"
+        title += f"; {len(ours) - wins - losses} cannot be told from a tie"
     form = ratios.ours.str.removeprefix(gpu_races.OURS)
     labelled = ratios.assign(race=ratios.operation + form + ", load " + ratios.load.astype(str))
     races = labelled.sort_values("load", kind="stable").race.unique()

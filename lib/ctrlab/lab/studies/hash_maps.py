@@ -12,7 +12,8 @@ from ctrlab.lab.page import Page
 _OPERATIONS = ("insert", "find", "miss", "erase")
 _PAIR_BYTES = {"int32": 8, "int64": 16}
 _CARDS = ("A100", "V100")
-_PUBLISHED_MS = {  # of cuCollections on uniform keys, on each card
+# Of cuCollections on uniform keys, on each card.
+_PUBLISHED_MS: dict[tuple[str, str, float], dict[str, tuple[float, float]]] = {
     ("static", "int32", 0.8): {"insert": (17.8, 51.3), "find": (11.1, 22.7)},
     ("static", "int32", 0.9): {"insert": (24.8, 63.3), "find": (16.8, 32.4)},
     ("static", "int64", 0.8): {"insert": (19.9, 58.7), "find": (13.3, 26.8)},
@@ -59,7 +60,7 @@ def race_advice(race: Comparison, keys: int) -> str:
 def _published(experiment: str, dtype: str, load: float, operation: str) -> dict[str, float]:
     """For uniform keys."""
     count = 150e6 if experiment == "dynamic" else 100e6 * load
-    columns = {}
+    columns: dict[str, float] = {}
     for card, ms in zip(_CARDS, _PUBLISHED_MS[experiment, dtype, load].get(operation, ()), strict=False):
         columns |= {f"published {card} ms": ms, f"published {card} G/s": count / ms / 1e6}
     return columns

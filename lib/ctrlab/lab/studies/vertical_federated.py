@@ -90,8 +90,8 @@ def sides_finding(sides: pd.DataFrame) -> str:
     if gain.low > 0:
         return f"The follower's columns raise AUC by {gain:.3f}"
     if gain.high < 0:
-        return f"The follower's columns make the model worse: AUC changes by {gain:+.3f}"
-    return f"This run cannot tell whether the follower's columns help: AUC changes by {gain:+.3f}"
+        return f"The follower's columns make the model worse: AUC changes by {gain:+z.3f}"
+    return f"This run cannot tell whether the follower's columns help: AUC changes by {gain:+z.3f}"
 
 
 def pooling(store: Store, federated: Trial, centralised: Trial) -> str:
@@ -100,7 +100,7 @@ def pooling(store: Store, federated: Trial, centralised: Trial) -> str:
     verdict = " This run cannot tell that from no change." if gain.includes(0) else ""
     return (
         f"The leader has {len(leader_columns(store))} of the {columns} columns. "
-        f"Pooling the data, instead of federating, changes AUC by {gain:+.4f}.{verdict}"
+        f"Pooling the data, instead of federating, changes AUC by {gain:+z.4f}.{verdict}"
     )
 
 
@@ -115,7 +115,7 @@ def bits_finding(widths: pd.DataFrame, tolerance: float) -> str:
     if bits < FULL_BITS:
         row = packed[packed["setting"] == bits].iloc[0]
         sizes = f"from {widths['bytes'].iloc[-1]:.1f} to {row['bytes']:.1f} bytes a row"
-        return f"{bits}-bit numbers cut the traffic {sizes}, and change AUC by {_gain(row):+.4f}"
+        return f"{bits}-bit numbers cut the traffic {sizes}, and change AUC by {_gain(row):+z.4f}"
     if len(packed) and (packed["high"] < -tolerance).all():
         return f"Every width that was tried costs more than {tolerance:g} AUC, so send all {FULL_BITS} bits"
     return f"This run cannot tell whether fewer bits cost less than {tolerance:g} AUC, so send all {FULL_BITS}"
@@ -150,7 +150,7 @@ def defence_finding(trades: pd.DataFrame) -> str:
 
 def readable(trades: pd.DataFrame) -> pd.DataFrame:
     rows = [
-        (f"{row['method']} {row['name']}".strip(), f"{_leak(row):.3f}", f"{_gain(row):+.3f}")
+        (f"{row['method']} {row['name']}".strip(), f"{_leak(row):.3f}", f"{_gain(row):+z.3f}")
         for _, row in trades.iterrows()
     ]
     return pd.DataFrame(rows, columns=["defence", "leak AUC", "AUC gained over the leader alone"])
