@@ -19,6 +19,7 @@ NUMBERS = """
     0 1 -1 -0 +7 00012 99999999 -9999999 123456789 16777217 9007199254740993 1.0 260.0 .5 5. 1e3 1E-3 2.87E+05 1e+
     0.09473684210526316 1.000000059604644775390625 1.0000000596046447753906251 3.4028235e38 3.5e38 1e-45 1e-400 1e400
     123456789012345678901234567890 nan NA inf - . e5 1_0 0x10 1,5 1,500 0,125 1.2.3 true --1 1-
+    \\N \\n NULL None n/A #N/A <NA> -nan +nan nul nulls |n TRUE False 1e-40 7.0064923216240853e-46 0e999 1e-130 1234,567
 """.split()  # noqa: SIM905
 TOKENS = [
     "68fd1e64",
@@ -63,6 +64,8 @@ def random_text(rng, layout):
                 repr(rng.uniform(-9, 9) * 10 ** rng.randint(-30, 30)),
             ]
             text = rng.choice(NUMBERS if rng.random() < oddness else usual)
+            if rng.random() < oddness:
+                text = rng.choice([" {}", "{} ", "\v{}\f", "{} 1"]).format(text)
         else:
             text = rng.choice(
                 TOKENS if rng.random() < oddness else ["", f"{rng.getrandbits(9):08x}", "k" * rng.randrange(20)]
@@ -101,9 +104,9 @@ def check(seed):
         (block,) = blocks
         expected = np.array([numbers for numbers, _ in rows], np.float32).reshape(len(rows), len(layout.numbers))
         assert block.numbers.T.tobytes() == expected.tobytes(), seed
-        for column, (keys, long_tokens) in enumerate(zip(block.keys, block.texts, strict=True)):
+        for column in range(len(layout.sparse)):
             table, ids = TokenTable(), np.empty(block.rows, np.int32)
-            table.add(keys, long_tokens, ids)
+            block.add_to(table, column, ids)
             tokens = table.contents()[0]
             assert tokens.take(ids).to_pylist() == [row[column].decode() for _, row in rows], seed
             assert table.find_strings(tokens, -1).tolist() == list(range(len(tokens))), seed

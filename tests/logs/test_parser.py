@@ -8,8 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ctrlab.logs import parser as parser_module
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.parser import Parser
+from ctrlab.logs.plain import MISSING_WORDS, parse_line
 
 FUZZER = Path(__file__).with_name("fuzz_parser.py")
 
@@ -54,3 +56,19 @@ def test_numbers_round_as_python_rounds_them(spell, numbers):
     parser.space(len(text))[:] = np.frombuffer(text, np.uint8)
     (block,) = parser.blocks()
     assert block.numbers[0].tolist() == np.array([float(spell(number)) for number in numbers], np.float32).tolist()
+
+
+@pytest.mark.parametrize("form", [b"%s;%s\n", b'"%s";"%s"\r\n', b" %s ;\t%s \n"])
+def test_ordinary_spellings_never_reach_the_plain_parser(monkeypatch, form):
+    numbers = b"260.0 +2.6E2 0,125 1234,567 9223372036854775807 0.09473684210526316 1e-40 1e-300".split()
+    numbers += [*MISSING_WORDS, *map(bytes.upper, MISSING_WORDS)]
+    labels = b"true False TRUE 1.0 0 1.000000000000000000e+00".split()
+    lines = [form % (label, number) for number in numbers for label in labels]
+    layout = Layout(("y", "x"), "y", ("x",), (), ";", quoted=True)
+    expected = np.array([parse_line(line[:-1], layout)[0] for line in lines], np.float32)
+    monkeypatch.delattr(parser_module, "parse_line")
+    text = b"".join(lines)
+    parser = Parser(layout)
+    parser.space(len(text))[:] = np.frombuffer(text, np.uint8)
+    (block,) = parser.blocks()
+    assert block.numbers.T.tobytes() == expected.tobytes()

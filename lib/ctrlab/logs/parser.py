@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from ctrlab.logs.keys import LENGTH_SHIFT, OFFSET_SHIFT, Bytes, Ids, Keys
 from ctrlab.logs.layout import MAX_LINE, Layout
 from ctrlab.logs.plain import BadRowError, parse_line
 from ctrlab.logs.scan import END, LINE, MARGIN, NOT_ASCII, PADDED, START, UNSURE, scan
-from ctrlab.logs.tokens import LENGTH_SHIFT, OFFSET_SHIFT, Bytes, Ids, TokenTable, Words
-from ctrlab.util.native import read_only
+from ctrlab.logs.tokens import TokenTable
 
 CHUNK_BYTES = 1 << 22
 _BLOCK_FIELDS = 3 << 18  # the most in one block, which bounds its memory however short the lines are
@@ -38,15 +38,14 @@ class Block:
 
     rows: int
     numbers: NDArray[Any]  # [label and dense columns, rows]
-    keys: list[Words]  # for each sparse column, as `TokenTable` takes them
-    texts: list[Bytes | None]  # for each sparse column, what its long tokens' keys point into, if it has any
+    keys: list[Keys]  # for each sparse column
     lines: int  # of the chunk so far, blank and bad ones too
     padded: int = 0
     bad: list[BadRow] = field(default_factory=list)
 
     def add_to(self, table: TokenTable, column: int, ids: Ids) -> None:
         """Count a sparse column's tokens in `table`, which the caller has to itself, and write their ids to `ids`."""
-        table.add(self.keys[column], self.texts[column], ids)
+        table.add(self.keys[column], ids)
 
 
 class Parser:
@@ -125,9 +124,11 @@ class Parser:
             if bad:
                 kept = ~np.isin(self._places[:rows, LINE], [row.line for row in bad])
             numbers = self._numbers[:, :rows][:, kept]
-            keys = [column[:rows][kept] for column in self._keys]
-            texts = [read_only(self._text) if long else None for long in has_long]
-            yield Block(numbers.shape[1], numbers, keys, texts, line, padded, bad)
+            keys = [
+                Keys.of_text(words[kept], self._text if long else None)
+                for words, long in zip(self._keys[:, :rows], has_long.tolist(), strict=True)
+            ]
+            yield Block(numbers.shape[1], numbers, keys, line, padded, bad)
 
     def _parse_doubtful(self, rows: int, shadow: int, has_long: NDArray[np.bool_]) -> list[BadRow]:
         """The plain parser does the flagged rows again. Returns those that it refuses."""

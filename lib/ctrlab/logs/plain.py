@@ -8,8 +8,8 @@ import re
 
 from ctrlab.logs.layout import MAX_LINE, Layout
 
-_MISSING = {b"", b"nan", b"-nan", b"na", b"n/a", b"#n/a", b"<na>", b"null", b"none", b"\\n"}
-_LABELS = {b"true": 1.0, b"false": 0.0}
+MISSING_WORDS = {b"", b"nan", b"-nan", b"na", b"n/a", b"#n/a", b"<na>", b"null", b"none", b"\\n"}
+LABEL_WORDS = {b"true": 1.0, b"false": 0.0}
 _NUMBER = re.compile(rb"[+-]?(\d++\.?\d*+|\.\d++)([eE][+-]?\d++)?")
 _NUMBER_IN_ANY_DIALECT = re.compile(r"\s*+[+-]?(\d++[.,]?\d*+|\.\d++)([eE][+-]?\d++)?\s*+")
 _MAYBE_THOUSANDS = re.compile(rb"[+-]?[1-9]\d{0,2},\d{3}")
@@ -23,7 +23,7 @@ class BadRowError(Exception):
 
 def is_missing(field: bytes) -> bool:
     """Whether a field stands for a missing number. A token is missing only if it is empty."""
-    return field.strip().lower() in _MISSING
+    return field.strip().lower() in MISSING_WORDS
 
 
 def looks_like_number(field: str) -> bool:
@@ -76,7 +76,7 @@ def parse_label(field: bytes, decimal_comma: bool = False) -> float:
     try:
         label = parse_number(field, decimal_comma)
     except BadRowError:
-        label = _LABELS.get(field.strip().lower(), math.nan)
+        label = LABEL_WORDS.get(field.strip().lower(), math.nan)
     if label not in (0, 1):
         raise BadRowError(f"a label is 0 or 1, not {shown(field) if field else 'empty'}")
     return label

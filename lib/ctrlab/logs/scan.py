@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ctrlab.logs.keys import FIRST_BYTES, LENGTH_SHIFT, OFFSET_SHIFT, Bytes, Ids, Words
 from ctrlab.logs.layout import MAX_COLUMNS, MAX_LINE
-from ctrlab.logs.tokens import LENGTH_SHIFT, OFFSET_SHIFT, Bytes, Ids, Words
+from ctrlab.logs.scan_numbers import any_number, short_integers
 from ctrlab.util.native import (
     bytes_below,
     bytes_equal,
@@ -27,7 +28,7 @@ from ctrlab.util.native import (
     inlined,
     kernel,
     put,
-    shift_right,
+    put_word,
     trailing_zeros,
 )
 
@@ -40,11 +41,7 @@ PADDED = 4  # it was short, and its last fields are taken as missing
 # What `places` holds for a row.
 START, END, LINE = range(3)
 
-_NEWLINE, _RETURN, _SPACE, _QUOTE, _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _SEMICOLON, _E = b'\n\r "+,-.0;e'
-_LOWER_CASE = 0x20  # the bit that makes a letter so
-_EACH_BYTE = 0x0101010101010101
-_FIRST_BYTES = np.array([(1 << 8 * length) - 1 for length in range(8)] + [-1])  # masks, by length
-_POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(65)])
+_NEWLINE, _RETURN, _SPACE, _QUOTE, _SEMICOLON = b'\n\r ";'
 
 
 @kernel
@@ -74,6 +71,7 @@ def scan(
     starts = np.empty(BAND * stride + 128, np.int32)  # `_split` may write 72 entries past a line's own
     words = np.empty(BAND, np.int64)
     lengths = np.empty(BAND, np.int64)
+    others = np.empty(BAND, np.int64)
     rows = 0
     while position < stop and rows < room:
         # First pass: find the fields of a band of lines.
@@ -116,15 +114,28 @@ def scan(
                 next_start = get(starts, r * stride + field + 1)
                 put(words, r, get_word(text, next_start - 9))  # the eight bytes before the delimiter
                 put(lengths, r, next_start - 1 - get(starts, r * stride + field))
-            has_others = _short_integers(words, lengths, band, numbers, out)
-            if has_others:
-                for r in range(band):
-                    if get(numbers, out + r) == np.inf:
-                        start = get(starts, r * stride + field)
-                        value = _decimal(text, start, start + get(lengths, r), delimiter, numbers.itemsize)
-                        put(numbers, out + r, value)
-                        if value == np.inf:
-                            put(flags, rows + r, get(flags, rows + r) | UNSURE)
+            if not short_integers(words, lengths, band, numbers, out):
+                continue
+            # List the fields that are left. A branch for each of the band's could not be predicted.
+            count = 0
+            for r in range(band):
+                put(others, count, r)
+                count += get(numbers, out + r) == np.inf
+            is_label = labelled and column == 0
+            last_field = 0
+            value = np.inf
+            for k in range(count):
+                r = get(others, k)
+                length = get(lengths, r)
+                # A column spells its missing values alike, so a short field is often the same as the one before.
+                short_field = get(words, r) & ~get(FIRST_BYTES, 8 - length) | length if length < 8 else 0
+                if not short_field or short_field != last_field:
+                    start = get(starts, r * stride + field)
+                    value = any_number(text, start, start + length, is_label, delimiter == _SEMICOLON, numbers.itemsize)
+                last_field = short_field
+                put(numbers, out + r, value)
+                if value == np.inf:
+                    put(flags, rows + r, get(flags, rows + r) | UNSURE)
         if labelled:
             for row in range(rows, rows + band):
                 label = get(numbers, row)
@@ -192,9 +203,14 @@ def _rewrite(
             at += 1
         if quoted and at < end and get(text, at) == _QUOTE:
             at += 1
-            while at < end and (get(text, at) != _QUOTE or get(text, at + 1) == _QUOTE):
-                put(text, out, get(text, at))
-                at += 2 if get(text, at) == _QUOTE else 1  # two quotes stand for one
+            while True:
+                length = _copy_until(text, at, end, _QUOTE, out)
+                at += length
+                out += length
+                if at + 1 >= end or get(text, at + 1) != _QUOTE:
+                    break
+                put(text, out, _QUOTE)  # two quotes stand for one
+                at += 2
                 out += 1
             at += 1
             while spaced and at < end and get(text, at) == _SPACE:
@@ -203,10 +219,9 @@ def _rewrite(
                 return 0
         else:
             field_start = out
-            while at < end and get(text, at) != delimiter:
-                put(text, out, get(text, at))
-                at += 1
-                out += 1
+            length = _copy_until(text, at, end, delimiter, out)
+            at += length
+            out += length
             while spaced and out > field_start and get(text, out - 1) == _SPACE:
                 out -= 1
         at += 1
@@ -219,83 +234,16 @@ def _rewrite(
 
 
 @inlined
-def _short_integers(words: Words, lengths: Words, count: int, numbers: NDArray[Any], out: int) -> bool:
-    """Convert fields of up to eight characters, each at the high end of its word. Other fields become infinity.
-
-    Returns whether there are any. The loop has no branches, not even an `and`, so that it vectorises.
-    """
-    others = False
-    for r in range(count):
-        length = get(lengths, r)
-        unused = (64 - 8 * length) & 63  # bits that belong to earlier fields
-        # The XOR turns each digit into its value. The shifts drop the unused bits, and the mask drops a minus.
-        digits = shift_right(get(words, r) ^ (_ZERO * _EACH_BYTE), unused)
-        negative = digits & 0xFF == _MINUS ^ _ZERO
-        digits = (digits & ~0xFF if negative else digits) << unused
-        not_digits = ((digits + 6 * _EACH_BYTE) | digits) & ~(0x0F * _EACH_BYTE)  # adding 6 carries if over 9
-        other = (length > 0) & ((not_digits != 0) | (length > 8) | (negative & (length == 1)))
-        # Add neighbours, weighted: digits to pairs, pairs to fours, fours to the whole.
-        pairs = (digits * 10 + shift_right(digits, 8)) & 0x00FF00FF00FF00FF
-        fours = (pairs * 100 + shift_right(pairs, 16)) & 0x0000FFFF0000FFFF
-        value: Any = np.float64(np.int32((fours & 0xFFFF) * 10000 + shift_right(fours, 32)))
-        value = -value if negative else value
-        value = np.inf if other else value
-        put(numbers, out + r, np.nan if length == 0 else value)
-        others |= other
-    return others
-
-
-@kernel
-def _decimal(text: Bytes, at: int, end: int, delimiter: int, float_bytes: int) -> float:
-    """A decimal that rounds as Python's `float` of it would, or infinity if that is not certain."""
-    sign = get(text, at)
-    if sign in (_MINUS, _PLUS):
-        at += 1
-    # The value is mantissa * 10**power.
-    mantissa = 0
-    power = 0
-    has_digits = False
-    has_point = False
-    inexact = False
-    while at < end:
-        byte = get(text, at)
-        if _ZERO <= byte <= _ZERO + 9:
-            has_digits = True
-            if mantissa < 10**17:
-                mantissa = mantissa * 10 + byte - _ZERO
-            else:
-                power += 1
-                inexact = True
-            if has_point:
-                power -= 1
-        # A comma with three digits after it may mark thousands, which is for the plain parser to judge.
-        elif not has_point and (byte == _POINT or (byte == _COMMA and delimiter == _SEMICOLON and end - at != 4)):
-            has_point = True
-        else:
-            break
-        at += 1
-    if at + 1 < end and get(text, at) | _LOWER_CASE == _E:
-        at += 1
-        exponent_sign = get(text, at)
-        if exponent_sign in (_MINUS, _PLUS) and at + 1 < end:
-            at += 1
-        exponent = 0
-        while at < end and _ZERO <= get(text, at) <= _ZERO + 9 and exponent < 1000:
-            exponent = exponent * 10 + get(text, at) - _ZERO
-            at += 1
-        power += -exponent if exponent_sign == _MINUS else exponent
-    if at < end or not has_digits or abs(power) >= len(_POWERS_OF_TEN):
-        return np.inf
-    value = mantissa * _POWERS_OF_TEN[power] if power >= 0 else mantissa / _POWERS_OF_TEN[-power]
-    if value > 1e38 or 0 < value < 1e-37:  # near the ends of float32's range
-        return np.inf
-    if inexact or mantissa > 1 << 53 or abs(power) > 22:
-        # The mantissa or the power was rounded, so the last bits may be off. A float32 drops the last 29, and then
-        # the error shows only if the value is almost halfway between two of them.
-        dropped_bits = np.float64(value).view(np.int64) & ((1 << 29) - 1)
-        if float_bytes == 8 or abs(dropped_bits - (1 << 28)) < 16:
-            return np.inf
-    return -value if sign == _MINUS else value
+def _copy_until(text: Bytes, start: int, end: int, byte: int, out: int) -> int:
+    """Copy what precedes the next `byte`, or `end`, and return its length. Up to 16 more bytes are overwritten."""
+    length = 0
+    while True:
+        put_word(text, out + length, get_word(text, start + length))
+        put_word(text, out + length + 8, get_word(text, start + length + 8))
+        step = trailing_zeros(bytes_equal(text, start + length, byte) | 1 << 16)
+        length += step
+        if step < 16 or start + length >= end:
+            return min(length, end - start)
 
 
 @inlined
@@ -305,7 +253,7 @@ def _tokens(text: Bytes, starts: Ids, field: int, stride: int, count: int, keys:
     for r in range(count):
         start = get(starts, r * stride + field)
         length = get(starts, r * stride + field + 1) - 1 - start
-        put(keys, out + r, get_word(text, start) & get(_FIRST_BYTES, min(length, 8)))
+        put(keys, out + r, get_word(text, start) & get(FIRST_BYTES, min(length, 8)))
         longest = max(longest, length)
     if longest <= 8:
         return False

@@ -1,14 +1,14 @@
 """The hash table behind word2id: it numbers one column's tokens in order of first sight, and counts them.
 
-A token travels as a 64-bit *key*. Up to eight bytes are their own key, first byte lowest, so a Criteo token needs no
-conversion and no string comparison, and the empty token is 0. Any other token (longer, or holding a NUL) has a key
-whose low byte is 0: first a *reference* to its place in a text, which the table exchanges for a serial number.
+A slot is two words: a token's key or, if it is long, its hash; then `count << 31 | id`. A second word of 0 marks a free
+slot. Probing is linear, and the table is never more than 3/4 full. Slot 0 always holds the empty token, with id 0.
 
-A slot is two words: the key, then `count << 31 | id`. A second word of 0 marks a free slot. Probing is linear, and the
-table is never more than 3/4 full. Slot 0 always holds the empty token, with id 0.
+Long tokens lie end to end in a *heap*, and each has a *place* there, `offset << 25 | length`, which is kept by id.
+
+A table holds keys of one kind: text, or integers of one type. When it meets a second kind, it turns what it has, and
+all later integers, into decimal text.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,111 +16,150 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ctrlab.errors import DataError
-from ctrlab.util.native import copy, get, get_word, kernel, prefetch, put, put_word, read_only, shift_right
+from ctrlab.logs.keys import (
+    Bytes,
+    Ids,
+    Keys,
+    Words,
+    decimal_text,
+    is_long,
+    keys_in_slices,
+    leading_word,
+    referenced,
+    string_array,
+    string_buffers,
+    string_keys,
+)
+from ctrlab.util.native import copy, get, get_word, inlined, kernel, prefetch, put, put_word, shift_right
 from ctrlab.util.splitmix import GOLDEN
 
-Bytes = NDArray[np.uint8]
-Ids = NDArray[np.int32]
-Words = NDArray[np.int64]
+__all__ = ["Bytes", "Ids", "TokenTable", "Words", "at_least", "string_array", "string_buffers", "string_keys"]
 
-MAX_TOKEN = 1 << 24  # bytes
-OFFSET_SHIFT = 33  # a reference is offset << 33 | length << 8
-LENGTH_SHIFT = 8
 _ID_BITS = 31
 _ID_MASK = (1 << _ID_BITS) - 1
 _ONE_MORE = 1 << _ID_BITS  # added to a slot's second word, it raises the count by one
-_EACH_BYTE = 0x0101010101010101
+_LENGTH_BITS = 25  # of a place
+_LENGTH_MASK = (1 << _LENGTH_BITS) - 1
 
 _AHEAD = 48  # keys between a prefetch and its use
+_STEP = 12  # keys between one prefetch for a long token and the next, which depends on it
 _RUN = 1024  # keys that `_add` takes through both of its passes at a time
 _MAX_SIZE = _ID_MASK - _RUN
 _CACHED_SLOTS = 1 << 13  # a table this small stays in the cache, and gains nothing from prefetching
-_ABSENT = -1 << 56  # the key of a long token that the table lacks
 
 
 class TokenTable:
-    """`find` may run on many threads at once; `add` needs the table to itself."""
+    """`add` needs the table to itself. `find` may run on many threads at once, unless the table holds integers."""
 
     def __init__(self) -> None:
+        self._clear()
+
+    def _clear(self) -> None:
         self.size = 1
+        self._integers: pa.DataType | None = None
         self._slots = np.zeros(2 * 256, np.int64)
         self._slots[1] = _ONE_MORE
-        # Long tokens lie end to end in the heap, and have slots of their own: a hash and a serial number from 1.
-        self._long_slots = np.zeros(2 * 16, np.int64)
-        self._long_count = 0
         self._heap = np.empty(0, np.uint8)
-        self._heap_ends = np.zeros(1, np.int64)  # by serial number
+        self._heap_size = 0
+        self._places = np.zeros(1, np.int64)
 
-    def add(self, keys: Words, text: Bytes | None, ids: Ids) -> None:
-        """Write each key's id to `ids`. `text` is what the references point into, or None if there are none."""
-        if text is not None:
-            self._make_room_for_long(keys)
-            self._long_count = _number_long(keys, text, *self._long_tokens(), self._long_count, True)
+    def add(self, keys: Keys, ids: Ids) -> None:
+        """Count the tokens, and write their ids to `ids`."""
+        if self.size == 1:
+            self._integers = keys.integers
+        if keys.integers != self._integers and keys.words.any():  # empty tokens are the same in every kind
+            self._turn_to_text()
+            if keys.integers is not None:
+                ids[:] = self.add_strings(decimal_text(keys.words, keys.integers))
+                return
         done = 0
         while True:
-            done, self.size = _add(self._slots, self.size, self._limit(), keys, done, ids)
-            if done == len(keys):
+            if keys.long is None:
+                done, self.size = _add(self._slots, self.size, self._limit(), keys.words, done, ids)
+            else:
+                done = self._add_some_long(keys, done, ids)
+            if done == len(keys.words):
                 return
-            self.reserve(self._limit() + 1)
+            self.reserve(self.size + 1)
 
-    def find(self, keys: Words, text: Bytes | None, ids: Ids, default: int) -> None:
-        """As `add`, but a token that the table lacks gets `default`."""
-        if text is not None:
-            _number_long(keys, text, *self._long_tokens(), self._long_count, False)
-        _find(self._slots, keys, ids, default)
+    def find(self, keys: Keys, ids: Ids, default: int) -> None:
+        """As `add`, for keys of text, but nothing is counted and a token that the table lacks gets `default`."""
+        assert keys.integers is None
+        self._turn_to_text()
+        if keys.long is None:
+            _find(self._slots, keys.words, ids, default)
+        else:
+            _find_long(self._slots, self._places, self._heap, keys.words, *keys.long, ids, default)
 
     def add_strings(self, tokens: pa.Array) -> Ids:
         ids = np.empty(len(tokens), np.int32)
-        for place, keys, text in _keys_in_slices(tokens):
-            self.add(keys, text, ids[place])
+        for place, keys in keys_in_slices(tokens):
+            self.add(keys, ids[place])
         return ids
 
     def find_strings(self, tokens: pa.Array, default: int) -> Ids:
         ids = np.empty(len(tokens), np.int32)
-        for place, keys, text in _keys_in_slices(tokens):
-            self.find(keys, text, ids[place], default)
+        for place, keys in keys_in_slices(tokens):
+            self.find(keys, ids[place], default)
         return ids
 
     def contents(self) -> tuple[pa.Array, Words]:
         """Tokens and counts, by id."""
         pairs = np.empty(2 * self.size, np.int64)
         _by_id(self._slots, pairs)
-        offsets = np.empty(self.size + 1, np.int64)
-        data = np.empty(8 * self.size + self._heap_ends[self._long_count], np.uint8)
-        _spell(pairs, self._heap, self._heap_ends, offsets, data)
         counts = pairs[1::2].copy()
         counts[0] -= 1  # the empty token starts at 1, or its slot would look free
+        if self._integers is not None:
+            return decimal_text(pairs[::2], self._integers), counts
+        offsets = np.empty(self.size + 1, np.int64)
+        data = np.empty(8 * self.size + self._heap_size, np.uint8)
+        _spell(pairs, self._places, self._heap, offsets, data)
         return string_array(offsets, data), counts
 
     def reserve(self, size: int) -> None:
         """Make room for this many tokens."""
         if size > _MAX_SIZE:
             raise DataError("a column has more than 2^31 distinct tokens. Leave it out with --ignore.")
-        old = self._slots
-        while self._limit() < size:
-            self._slots = np.zeros(2 * len(self._slots), np.int64)
-        if self._slots is not old:
+        slots = len(self._slots) // 2
+        while _limit(slots) < size:
+            slots *= 2
+        if 2 * slots > len(self._slots):
+            old = self._slots
+            self._slots = np.zeros(2 * slots, np.int64)
             _move(old, self._slots)
 
     def _limit(self) -> int:
-        """The size at which the table grows."""
-        slots = len(self._slots) // 2
-        if slots <= 4 * _CACHED_SLOTS:
-            return slots // 4  # a collision is a mispredicted branch, and in a small table spare slots cost little
-        return min(slots * 5 // 8, _MAX_SIZE)
+        return _limit(len(self._slots) // 2)
 
-    def _long_tokens(self) -> tuple[Words, Bytes, Words]:
-        return self._long_slots, self._heap, self._heap_ends
+    def _add_some_long(self, keys: Keys, start: int, ids: Ids) -> int:
+        """Returns how many keys are done by the time that the slots or the heap are full."""
+        assert keys.long is not None
+        self._places = at_least(self._places, min(self._limit(), self.size + len(keys.words)))
+        sizes = (self.size, self._limit(), self._heap_size)
+        done, self.size, self._heap_size, heap_needed = _add_long(
+            self._slots, self._places, self._heap, sizes, keys.words, *keys.long, start, ids
+        )
+        self._heap = at_least(self._heap, heap_needed)
+        return done
 
-    def _make_room_for_long(self, keys: Words) -> None:
-        count = self._long_count + len(keys) + 1
-        size = int(self._heap_ends[self._long_count] + _referenced_bytes(keys))
-        self._heap = at_least(self._heap, size)
-        self._heap_ends = at_least(self._heap_ends, count)
-        if 4 * count > len(self._long_slots):
-            old = self._long_slots
-            self._long_slots = np.zeros(4 << count.bit_length(), np.int64)
-            _move(old, self._long_slots)
+    def _turn_to_text(self) -> None:
+        """Ids and counts stay as they are."""
+        if self._integers is None:
+            return
+        tokens, counts = self.contents()
+        self._clear()
+        self.reserve(len(tokens))
+        self.add_strings(tokens)  # which counts each once
+        entries = self._slots[1::2]
+        taken = np.flatnonzero(entries)
+        entries[taken] += (counts[entries[taken] & _ID_MASK] - 1) * _ONE_MORE
+
+
+def _limit(slots: int) -> int:
+    """The size at which a table grows."""
+    if slots <= 4 * _CACHED_SLOTS:
+        return slots // 4  # a collision is a mispredicted branch, and in a small table spare slots cost little
+    return min(slots * 5 // 8, _MAX_SIZE)
 
 
 def at_least(array: NDArray[Any], size: int) -> NDArray[Any]:
@@ -130,67 +169,6 @@ def at_least(array: NDArray[Any], size: int) -> NDArray[Any]:
     larger = np.empty(2 * size, array.dtype)
     larger[: len(array)] = array
     return larger
-
-
-def string_array(offsets: Words, data: Bytes) -> pa.Array:
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data[: offsets[-1]])]
-    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
-
-
-def string_buffers(tokens: pa.Array) -> tuple[Words, Bytes]:
-    """The offsets and bytes of a `large_string` array without nulls, uncopied."""
-    _, offsets, data = tokens.buffers()
-    ends = np.frombuffer(offsets or bytes(8), np.int64)[tokens.offset : tokens.offset + len(tokens) + 1]
-    return read_only(ends), read_only(np.frombuffer(data or b"", np.uint8))
-
-
-def string_keys(tokens: pa.Array) -> tuple[Words, Bytes | None]:
-    """Keys, and the text that their references point into. References reach only its first 2 GiB."""
-    offsets, data = string_buffers(tokens)
-    keys = np.empty(len(tokens), np.int64)
-    longest = _string_keys(offsets, data, keys)
-    if longest > MAX_TOKEN:
-        raise DataError(f"a token has {longest:,} bytes, and the limit is {MAX_TOKEN:,}")
-    return keys, read_only(data[offsets[0] : offsets[-1]]) if longest else None
-
-
-def _keys_in_slices(tokens: pa.Array) -> Iterator[tuple[slice, Words, Bytes | None]]:
-    """In slices of at most 65,536 tokens and 64 MiB, so that references reach all of their text."""
-    offsets, _ = string_buffers(tokens)
-    start = 0
-    while start < len(tokens):
-        fitting = int(np.searchsorted(offsets, offsets[start] + (1 << 26)))
-        stop = min(max(fitting - 1, start + 1), start + (1 << 16))
-        yield slice(start, stop), *string_keys(tokens[start:stop])
-        start = stop
-
-
-@kernel
-def _string_keys(offsets: Words, data: Bytes, keys: Words) -> int:
-    """Returns the length of the longest token that became a reference."""
-    longest = 0
-    for i in range(len(keys)):
-        start = get(offsets, i)
-        length = get(offsets, i + 1) - start
-        word = _leading_word(data, start, min(length, 8))
-        # With the unused bytes set, subtracting 1 from each byte borrows only where the token has a NUL.
-        filled = word | (-1 << 8 * length if length < 8 else 0)
-        has_nul = (filled - _EACH_BYTE) & ~filled & (_EACH_BYTE << 7)
-        if length > 8 or has_nul:
-            word = (start - get(offsets, 0)) << OFFSET_SHIFT | length << LENGTH_SHIFT
-            longest = max(longest, length)
-        put(keys, i, word)
-    return longest
-
-
-@kernel
-def _leading_word(data: Bytes, start: int, length: int) -> int:
-    if length == 8:
-        return get_word(data, start)
-    word = 0
-    for k in range(length):
-        word |= get(data, start + k) << 8 * k
-    return word
 
 
 @kernel
@@ -266,6 +244,108 @@ def _find(slots: Words, keys: Words, ids: Ids, default: int) -> None:
 
 
 @kernel
+def _add_long(
+    slots: Words,
+    places: Words,
+    heap: Bytes,
+    sizes: tuple[int, int, int],
+    keys: Words,
+    text: Bytes,
+    hashes: Words,
+    start: int,
+    ids: Ids,
+) -> tuple[int, int, int, int]:
+    """As `_add`, for keys of which some are long. It also stops when the heap is full.
+
+    Returns how many keys are done, the new sizes of the table and the heap, and the room that the heap needs.
+    """
+    size, limit, heap_size = sizes
+    shift = _shift(slots)
+    beyond_cache = len(slots) > 2 * _CACHED_SLOTS
+    for i in range(start, len(keys)):
+        _prefetch_long(slots, shift, places, heap, keys, text, hashes, i, beyond_cache)
+        key = get(keys, i)
+        slot = _probe_long(slots, shift, places, heap, key, text, get(hashes, i))
+        entry = get(slots, slot + 1)
+        if not entry:
+            offset, length = referenced(key if is_long(key) else 0)
+            if size >= limit or heap_size + length > len(heap):
+                return i, size, heap_size, heap_size + length
+            copy(heap, heap_size, text, offset, length)
+            put(places, size, heap_size << _LENGTH_BITS | length)
+            put(slots, slot, get(hashes, i))
+            heap_size += length
+            entry = size
+            size += 1
+        put(slots, slot + 1, entry + _ONE_MORE)
+        put(ids, i, entry & _ID_MASK)
+    return len(keys), size, heap_size, heap_size
+
+
+@kernel
+def _find_long(
+    slots: Words, places: Words, heap: Bytes, keys: Words, text: Bytes, hashes: Words, ids: Ids, default: int
+) -> None:
+    shift = _shift(slots)
+    for i in range(len(keys)):
+        _prefetch_long(slots, shift, places, heap, keys, text, hashes, i, True)
+        entry = get(slots, _probe_long(slots, shift, places, heap, get(keys, i), text, get(hashes, i)) + 1)
+        put(ids, i, entry & _ID_MASK if entry else default)
+
+
+@inlined
+def _prefetch_long(
+    slots: Words, shift: int, places: Words, heap: Bytes, keys: Words, text: Bytes, hashes: Words, i: int, deep: bool
+) -> None:
+    """A slot leads to a place, and that to the heap, so each of the three is asked for at its own distance."""
+    last = len(keys) - 1
+    offset, length = referenced(get(keys, min(i + _STEP, last)))
+    prefetch(text, offset)
+    prefetch(text, offset + length - 1)
+    if deep:
+        prefetch(slots, _home(get(hashes, min(i + 3 * _STEP, last)), shift))
+        prefetch(places, _likely_id(slots, shift, get(hashes, min(i + 2 * _STEP, last))))
+        likely_id = _likely_id(slots, shift, get(hashes, min(i + _STEP, last)))
+        known = get(places, min(likely_id, len(places) - 1)) >> _LENGTH_BITS
+        prefetch(heap, known)
+        prefetch(heap, known + length - 1)
+
+
+@inlined
+def _likely_id(slots: Words, shift: int, hashed: int) -> int:
+    """The id in the home slot if that has this hash, or else the id in the next."""
+    slot = _home(hashed, shift)
+    slot = (slot + 2 * (get(slots, slot) != hashed)) & (len(slots) - 1)
+    return get(slots, slot + 1) & _ID_MASK & -(get(slots, slot) == hashed)
+
+
+@inlined
+def _probe_long(slots: Words, shift: int, places: Words, heap: Bytes, key: int, text: Bytes, hashed: int) -> int:
+    """The token's slot, or the free one that it would get. Equal hashes are not trusted: the bytes are compared."""
+    offset, length = referenced(key)
+    slot = _home(hashed, shift)
+    while get(slots, slot + 1):
+        if get(slots, slot) == hashed:
+            if not is_long(key):
+                break
+            place = get(places, get(slots, slot + 1) & _ID_MASK)
+            if place & _LENGTH_MASK == length and _same_bytes(heap, place >> _LENGTH_BITS, text, offset, length):
+                break
+        slot = (slot + 2) & (len(slots) - 1)
+    return slot
+
+
+@inlined
+def _same_bytes(one: Bytes, start: int, other: Bytes, other_start: int, length: int) -> bool:
+    if length < 8:
+        return leading_word(one, start, length) == leading_word(other, other_start, length)
+    k = length - 8  # from the back, so that only the word at the front overlaps another
+    while k > 0 and get_word(one, start + k) == get_word(other, other_start + k):
+        k -= 8
+    return k <= 0 and get_word(one, start) == get_word(other, other_start)
+
+
+@kernel
 def _move(old: Words, slots: Words) -> None:
     shift = _shift(slots)
     mask = len(slots) - 1
@@ -289,16 +369,15 @@ def _by_id(slots: Words, pairs: Words) -> None:
 
 
 @kernel
-def _spell(pairs: Words, heap: Bytes, heap_ends: Words, offsets: Words, data: Bytes) -> None:
+def _spell(pairs: Words, places: Words, heap: Bytes, offsets: Words, data: Bytes) -> None:
     """Turn the keys in `pairs` back into strings."""
     end = 0
     put(offsets, 0, 0)
     for i in range(len(offsets) - 1):
         key = get(pairs, 2 * i)
-        if _is_long(key):
-            start = get(heap_ends, (key >> 8) - 1)
-            length = get(heap_ends, key >> 8) - start
-            copy(data, end, heap, start, length)
+        if is_long(key):
+            length = get(places, i) & _LENGTH_MASK
+            copy(data, end, heap, get(places, i) >> _LENGTH_BITS, length)
         else:
             put_word(data, end, key)
             length = 8
@@ -306,57 +385,3 @@ def _spell(pairs: Words, heap: Bytes, heap_ends: Words, offsets: Words, data: By
                 length -= 1
         end += length
         put(offsets, i + 1, end)
-
-
-@kernel
-def _is_long(key: int) -> bool:
-    return key != 0 and key & 0xFF == 0
-
-
-@kernel
-def _length(reference: int) -> int:
-    return (reference & ((1 << OFFSET_SHIFT) - 1)) >> LENGTH_SHIFT
-
-
-@kernel
-def _referenced_bytes(keys: Words) -> int:
-    total = 0
-    for key in keys:
-        total += _length(key) if _is_long(key) else 0
-    return total
-
-
-@kernel
-def _number_long(keys: Words, text: Bytes, slots: Words, heap: Bytes, ends: Words, count: int, insert: bool) -> int:
-    """Replace each reference by `serial number << 8`. Equal hashes are not trusted: the bytes are compared."""
-    shift = _shift(slots)
-    mask = len(slots) - 1
-    for i in range(len(keys)):
-        if not _is_long(get(keys, i)):
-            continue
-        start = shift_right(get(keys, i), OFFSET_SHIFT)
-        length = _length(get(keys, i))
-        hashed = length
-        for k in range(0, length, 8):
-            hashed = (hashed ^ _leading_word(text, start + k, min(length - k, 8))) * GOLDEN
-            hashed ^= shift_right(hashed, 32)
-        slot = _home(hashed, shift)
-        while get(slots, slot + 1):
-            known = get(ends, get(slots, slot + 1) - 1)
-            if get(slots, slot) == hashed and get(ends, get(slots, slot + 1)) - known == length:
-                differences = 0
-                for k in range(length):
-                    differences |= get(heap, known + k) ^ get(text, start + k)
-                if not differences:
-                    break
-            slot = (slot + 2) & mask
-        serial = get(slots, slot + 1)
-        if not serial and insert:
-            copy(heap, get(ends, count), text, start, length)
-            count += 1
-            serial = count
-            put(ends, serial, get(ends, serial - 1) + length)
-            put(slots, slot, hashed)
-            put(slots, slot + 1, serial)
-        put(keys, i, serial << 8 if serial else _ABSENT)
-    return count

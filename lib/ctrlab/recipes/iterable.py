@@ -272,8 +272,8 @@ class IterableCriteoDataset(Shown, Loader[Row]):
         for place, block in read.text.blocks(read.rows):
             positions = read.positions[place]
             found = np.empty((len(block.keys), block.rows), np.int32)
-            for keys, long_tokens, out in zip(block.keys, block.texts, found, strict=True):
-                self._table.find(keys, long_tokens, out, self._table.size)
+            for keys, out in zip(block.keys, found, strict=True):
+                self._table.find(keys, out, self._table.size)
             numbers = block.numbers[labels:]
             x[positions, :dense] = np.where(np.isnan(numbers), 0, numbers).T
             x[positions, dense:] = self._ids.take(found).T

@@ -12,6 +12,7 @@ import numpy as np
 from ctrlab.errors import DataError
 from ctrlab.logs.detect import NoRowsError, detect_layout
 from ctrlab.logs.files import Logs, find_files, open_log, reading
+from ctrlab.logs.keys import Keys
 from ctrlab.logs.parser import Parser
 from ctrlab.logs.tokens import TokenTable
 from ctrlab.util.files import PathLike, local_path, replacing
@@ -44,10 +45,11 @@ def _add_tokens(path: Path, table: TokenTable) -> None:
             for block in parser.blocks():
                 if block.bad:
                     raise DataError(f"{path}, line {lines + block.bad[0].line}: {block.bad[0].cause}")
-                keys = np.stack(block.keys, axis=1).reshape(-1)  # row by row, which is the order of first sight
-                keys[keys == 0] = int.from_bytes(EMPTY.encode(), "little")
-                text = next((text for text in block.texts if text is not None), None)
-                table.add(keys, text, np.empty(len(keys), np.int32))
+                columns = [keys.words for keys in block.keys]
+                words = np.stack(columns, axis=1).reshape(-1)  # row by row, which is the order of first sight
+                words[words == 0] = int.from_bytes(EMPTY.encode(), "little")
+                text = next((keys.long.text for keys in block.keys if keys.long), None)
+                table.add(Keys.of_text(words, text), np.empty(len(words), np.int32))
             lines += block.lines
 
 

@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 
 from ctrlab.errors import DataWarning, UsageError
 from ctrlab.logs.detect import detect_layout
+from ctrlab.logs.keys import Keys
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.lines import require_plain_text
 from ctrlab.logs.rows import TextRows
-from ctrlab.logs.tokens import Bytes, Ids, TokenTable, Words
+from ctrlab.logs.tokens import Ids, TokenTable
 from ctrlab.store.batch import Batch, row_numbers
 from ctrlab.store.preview import preview
 from ctrlab.store.vocab import UNKNOWN, Column, as_vocab, bucket_ids
@@ -64,8 +65,8 @@ class TextLog(Shown):
         first_dense = 1 if self.labelled else 0
         for place, block in self._rows.blocks(numbers):
             ids = np.empty((len(self.sparse_names), block.rows), np.int32)
-            for name, keys, text, column_ids in zip(self.sparse_names, block.keys, block.texts, ids, strict=True):
-                _encode(self.vocab[name], keys, text, column_ids)
+            for name, keys, column_ids in zip(self.sparse_names, block.keys, ids, strict=True):
+                _encode(self.vocab[name], keys, column_ids)
             if label is not None:
                 label[place] = block.numbers[0]
             dense[place] = block.numbers[first_dense:].T
@@ -79,12 +80,12 @@ class TextLog(Shown):
         return f"TextLog({self.path}: {len(self):,} rows; {self.layout})"
 
 
-def _encode(column: Column, keys: Words, text: Bytes | None, ids: Ids) -> None:
+def _encode(column: Column, keys: Keys, ids: Ids) -> None:
     if not column.buckets:
-        column.table().find(keys, text, ids, UNKNOWN)
+        column.table().find(keys, ids, UNKNOWN)
         return
     # A bucket is a hash of a token's text, so the keys are spelled out first, each distinct one once.
     distinct = TokenTable()
-    distinct.add(keys, text, ids)
+    distinct.add(keys, ids)
     tokens, _ = distinct.contents()
     ids[:] = bucket_ids(tokens, column.buckets)[ids]

@@ -18,6 +18,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from ctrlab.errors import DataError, UsageError
+from ctrlab.logs.keys import Keys
 from ctrlab.logs.tokens import Bytes, Ids, TokenTable, Words, string_buffers
 from ctrlab.store.manifest import Manifest, damaged, open_current
 from ctrlab.store.token_files import TokenFile, arrow_integers, column_file, recorded_crc
@@ -103,7 +104,7 @@ class Column(Shown):
         table = TokenTable()
         table.reserve(len(self))
         # No UTF-8 token has the key -1, so it can hold id 1 and leave a real "<unknown>" an id of its own.
-        table.add(np.array([-1]), None, np.empty(1, np.int32))
+        table.add(Keys(np.array([-1])), np.empty(1, np.int32))
         table.add_strings(self.tokens[RESERVED:])
         if not self.buckets and table.size != len(self):
             raise damaged(self._file.path, "holds a token twice")

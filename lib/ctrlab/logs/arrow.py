@@ -1,0 +1,160 @@
+"""An Arrow record batch as a block, read from its buffers. A token that is stored as a number is its decimal text."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ctrlab.errors import DataError
+from ctrlab.logs.keys import FLIPPED_BITS, MAX_TEXT, Bytes, Keys, string_buffers, string_keys
+from ctrlab.logs.layout import Layout
+from ctrlab.logs.parser import BadRow, Block
+from ctrlab.logs.plain import BadRowError, parse_label, parse_number
+from ctrlab.logs.scan_numbers import string_numbers
+from ctrlab.util.native import get, kernel, put
+
+_INTEGERS = {pa.from_numpy_dtype(code): np.dtype(code) for code in "bBhHiIqQ"}
+_NUMBERS = _INTEGERS | {pa.from_numpy_dtype(code): np.dtype(code) for code in "fd"}
+_STRINGS = (pa.string(), pa.large_string())
+
+
+def to_block(batch: pa.RecordBatch, layout: Layout, source: object, lines_before: int = 0) -> Block:
+    """The batch has the layout's numbers, then its tokens. `source` names it in messages."""
+    columns = batch.columns
+    numbers = np.empty((len(layout.numbers), len(batch)), np.float32)
+    causes = _convert_numbers(columns, layout, numbers)
+    keys = []
+    for name, column in zip(layout.sparse, columns[len(numbers) :], strict=True):
+        try:
+            keys.append(_keys(column))
+        except pa.ArrowException:
+            message = f"{column.type} values are not tokens. Leave it out with --ignore."
+            raise DataError(f"{source}, column {name}: {message}") from None
+        except DataError as error:
+            raise DataError(f"{source}, column {name}: {error}") from None
+
+    bad = []
+    for row, cause in sorted(causes.items()):
+        (values,) = batch[row : row + 1].to_pylist()
+        bad.append(BadRow(lines_before + row + 1, cause, str(values)))
+    if bad:
+        kept = np.delete(np.arange(len(batch)), list(causes))
+        numbers = numbers.take(kept, axis=1)
+        keys = [column.take(kept) for column in keys]
+    return Block(numbers.shape[1], numbers, keys, lines_before + len(batch), bad=bad)
+
+
+def as_field(value: object) -> str:
+    """A value as a text file would have it."""
+    return "" if value is None else str(value)
+
+
+def _convert_numbers(columns: list[pa.Array], layout: Layout, numbers: NDArray[np.float32]) -> dict[int, str]:
+    """The plain parser settles what is in doubt. Returns the bad rows, each with its first cause."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        for name, column, out in zip(layout.numbers, columns, numbers, strict=False):
+            _floats(column, name == layout.label, out)
+    doubtful = np.isinf(numbers)
+    if layout.label is not None:
+        doubtful[0] = (numbers[0] != 0) & (numbers[0] != 1)
+    causes: dict[int, str] = {}
+    for field in np.flatnonzero(doubtful).tolist():
+        position, row = divmod(field, numbers.shape[1])
+        name = layout.numbers[position]
+        parse = parse_label if name == layout.label else parse_number
+        try:
+            numbers[position, row] = parse(as_field(columns[position][row].as_py()).encode())
+        except BadRowError as error:
+            causes.setdefault(row, f"column {name}: {error}")
+    return causes
+
+
+def _floats(column: pa.Array, is_label: bool, out: NDArray[np.float32]) -> None:
+    """Infinity stands for a value that is in doubt."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if column.type in _STRINGS:
+        string_numbers(*string_buffers(column), is_label, out)
+    elif column.type in _NUMBERS:
+        values = _values(column)
+        # Text is rounded to a float64 on its way, and so must a large integer be.
+        out[:] = values.astype(np.float64, copy=False) if values.itemsize == 8 else values
+    else:
+        try:
+            out[:] = _values(column.cast(pa.float64(), safe=False))
+        except pa.ArrowException:
+            out[:] = np.inf
+    if column.null_count:
+        _fill_nulls(out, _present(column), np.float32(np.nan))
+
+
+def _keys(column: pa.Array) -> Keys:
+    if column.null_count == len(column):
+        return Keys(np.zeros(len(column), np.int64))
+    if column.type in _INTEGERS:
+        return _integer_keys(column)
+    if column.type in _STRINGS:
+        words, text = string_keys(column)
+        if text is not None and len(text) > MAX_TEXT:
+            raise DataError(f"{len(column):,} tokens have over {MAX_TEXT >> 30} GiB. Leave it out with --ignore.")
+        return _without_nulls(Keys.of_text(words, text), column)
+    if pa.types.is_dictionary(column.type):
+        return _without_nulls(_keys(column.dictionary).take(_values(column.indices)), column)
+    if pa.types.is_floating(column.type):
+        return _keys(_whole_numbers_as_integers(column))
+    return _keys(column.cast(pa.large_string()))
+
+
+def _integer_keys(column: pa.Array) -> Keys:
+    words = np.bitwise_xor(_values(column), FLIPPED_BITS, dtype=np.int64, casting="unsafe")
+    integers = pa.uint64() if pa.types.is_uint64(column.type) else pa.int64()
+    keys = _without_nulls(Keys(words, integers=integers), column)
+    if np.count_nonzero(words) + column.null_count < len(column):  # it has the one integer without a key
+        return _keys(column.cast(pa.large_string()))
+    return keys
+
+
+def _whole_numbers_as_integers(column: pa.Array) -> pa.Array:
+    """pandas stores integers as floats when some are missing. If not all are whole, the result is text."""
+    import pyarrow.compute as pc
+
+    column = pc.if_else(pc.is_nan(column), None, column)
+    whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))
+    integers = column.cast(pa.int64(), safe=False)
+    if not whole.false_count:
+        return integers
+    return pc.if_else(whole, integers.cast(pa.large_string()), column.cast(pa.large_string()))
+
+
+def _without_nulls(keys: Keys, column: pa.Array) -> Keys:
+    """A null is the empty token, whatever the buffers hold in its place."""
+    if column.null_count:
+        present = _present(column)
+        _fill_nulls(keys.words, present, 0)
+        if keys.long:
+            _fill_nulls(keys.long.hashes, present, 0)
+    return keys
+
+
+def _values(column: pa.Array) -> NDArray[Any]:
+    """Uncopied, with anything at all in place of a null."""
+    dtype = _NUMBERS[column.type]
+    return np.frombuffer(column.buffers()[1] or b"", dtype, len(column), column.offset * dtype.itemsize)
+
+
+def _present(column: pa.Array) -> Bytes:
+    """For each value of a column with nulls, 0 if it is one."""
+    bits = column.buffers()[0]
+    if bits is None:  # the type that has only nulls
+        return np.zeros(len(column), np.uint8)
+    first_byte, skipped = divmod(column.offset, 8)
+    bytes_on = np.frombuffer(bits, np.uint8, offset=first_byte)
+    return np.unpackbits(bytes_on, count=skipped + len(column), bitorder="little")[skipped:]
+
+
+@kernel
+def _fill_nulls(values: NDArray[Any], present: Bytes, filler: Any) -> None:
+    for i in range(len(values)):
+        value = get(values, i)
+        put(values, i, value if get(present, i) else filler)
