@@ -156,3 +156,15 @@ def test_long_tokens_with_equal_hashes_stay_apart():
     table.find(keys, found, -1)
     assert ids.tolist() == found.tolist() == list(range(1, len(tokens) // 2 + 1)) * 2
     assert table.contents()[0].take(ids).to_pylist() == tokens
+
+
+def test_a_table_that_the_first_release_pickled():
+    """Its long tokens had serial numbers for keys. A recipe's pickled dataset holds such a table."""
+    slots = np.zeros(512, np.int64)
+    slots[:8] = [0, 1 << 31, 2 << 8, 1 << 31 | 3, ord("a"), 1 << 31 | 2, 1 << 8, 2 << 31 | 1]
+    heap = np.frombuffer(b"first longsecond long", np.uint8).copy()
+    table = TokenTable.__new__(TokenTable)
+    table.__setstate__(
+        {"size": 4, "_slots": slots, "_long_count": 2, "_heap": heap, "_heap_ends": np.array([0, 10, 21])}
+    )
+    assert_holds(table, [1, 1, 2, 3], ["first long", "first long", "a", "second long"])

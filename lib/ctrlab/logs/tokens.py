@@ -63,12 +63,25 @@ class TokenTable:
         self._heap_size = 0
         self._places = np.zeros(1, np.int64)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """In a table that version 0.1.0 pickled, a long token's key is `serial << 8`, and it ends at `ends[serial]`."""
+        self._clear()
+        vars(self).update({name: state[name] for name in vars(self) if name in state})
+        if state.get("_long_count"):
+            keys = self._pairs()[::2]
+            serials = np.where(keys & 0xFF, 0, keys >> 8)
+            ends = state["_heap_ends"]
+            self._places = ends[serials - 1] << _LENGTH_BITS | (ends[serials] - ends[serials - 1])
+            self._heap_size = int(ends[state["_long_count"]])
+            self._rebuild_as_text()
+
     def add(self, keys: Keys, ids: Ids) -> None:
         """Count the tokens, and write their ids to `ids`."""
         if self.size == 1:
             self._integers = keys.integers
         if keys.integers != self._integers and keys.words.any():  # empty tokens are the same in every kind
-            self._turn_to_text()
+            if self._integers is not None:
+                self._rebuild_as_text()
             if keys.integers is not None:
                 ids[:] = self.add_strings(decimal_text(keys.words, keys.integers))
                 return
@@ -85,7 +98,8 @@ class TokenTable:
     def find(self, keys: Keys, ids: Ids, default: int) -> None:
         """As `add`, for keys of text, but nothing is counted and a token that the table lacks gets `default`."""
         assert keys.integers is None
-        self._turn_to_text()
+        if self._integers is not None:
+            self._rebuild_as_text()
         if keys.long is None:
             _find(self._slots, keys.words, ids, default)
         else:
@@ -105,8 +119,7 @@ class TokenTable:
 
     def contents(self) -> tuple[pa.Array, Words]:
         """Tokens and counts, by id."""
-        pairs = np.empty(2 * self.size, np.int64)
-        _by_id(self._slots, pairs)
+        pairs = self._pairs()
         counts = pairs[1::2].copy()
         counts[0] -= 1  # the empty token starts at 1, or its slot would look free
         if self._integers is not None:
@@ -128,6 +141,12 @@ class TokenTable:
             self._slots = np.zeros(2 * slots, np.int64)
             _move(old, self._slots)
 
+    def _pairs(self) -> Words:
+        """Each token's key and count, by id."""
+        pairs = np.empty(2 * self.size, np.int64)
+        _by_id(self._slots, pairs)
+        return pairs
+
     def _limit(self) -> int:
         return _limit(len(self._slots) // 2)
 
@@ -142,10 +161,8 @@ class TokenTable:
         self._heap = at_least(self._heap, heap_needed)
         return done
 
-    def _turn_to_text(self) -> None:
+    def _rebuild_as_text(self) -> None:
         """Ids and counts stay as they are."""
-        if self._integers is None:
-            return
         tokens, counts = self.contents()
         self._clear()
         self.reserve(len(tokens))
