@@ -19,10 +19,11 @@ from ctrlab.preparing.tasks import each
 from ctrlab.store import manifest
 from ctrlab.store.checksums import folder_crcs
 from ctrlab.util.files import force_to_disk, locked, remove_drafts
+from ctrlab.util.threads import thread_count
 
 WORK = ".ctrlab-work"
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_FILE_THREADS = 16  # they mostly wait, and a file system serves requests that come together with one flush
+_SYNC_THREADS = 16  # they only wait, and a file system serves requests that come together with one flush
 
 
 @contextmanager
@@ -101,7 +102,7 @@ def force_store_to_disk(out: Path, current: str) -> None:
 
 def _force_data_to_disk(data: Path) -> None:
     """Its files, and the folders that hold their names."""
-    list(each(force_to_disk, [*data.rglob("*"), data, data.parent], _FILE_THREADS))
+    list(each(force_to_disk, [*data.rglob("*"), data, data.parent], _SYNC_THREADS))
     with suppress(PermissionError):  # the run may have made `out` itself, in a folder that it cannot list
         force_to_disk(data.parent.parent)
 
@@ -119,7 +120,7 @@ def _remove(folder: Path) -> None:
     """Freeing a large file's pages is work, so threads share the files."""
     if not folder.is_symlink():
         files = [os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names]
-        list(each(_remove_file, files, _FILE_THREADS))
+        list(each(_remove_file, files, thread_count()))
     shutil.rmtree(folder, ignore_errors=True)
 
 
