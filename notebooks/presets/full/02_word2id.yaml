@@ -1,3 +1,4 @@
 rows: 4000000
 repeats: 5
 python_rows: 100000
+shape_rows: 4000000

@@ -1,7 +1,10 @@
 """Notebook 02: the choice of `min_count`, and the figures and sentences that explain it."""
 
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +13,7 @@ import pyarrow.compute as pc
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from ctrlab.lab import plots
+from ctrlab.lab import plots, shapes
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Comparison, Estimate
 from ctrlab.lab.page import Page
@@ -268,3 +271,17 @@ def show_speed(
     note = f"{timings.note} The text is in memory. Imports and compilation are not timed. Memory is of one run. "
     note += f"The Python loops ran on {counted(few.rows, 'row')}."
     page.figure("speed", figure, table, note, large.description)
+
+
+def show_shapes(page: Page, scratch: Path, rows: int, repeats: int) -> None:
+    """The race on every shape of log, unless `rows` is 0. Its inputs take gigabytes, so they are not kept."""
+    if not rows:
+        page.say("This run leaves that comparison out.")
+        return
+    if not find_spec("polars"):
+        page.skip("other shapes of log", "their peer needs polars, which comes with the `peers` extra")
+        return
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        results = shapes.measure_shapes(Path(folder), rows, repeats)
+    data = f"{rows:,} synthetic rows, and half as many of long tokens"
+    page.figure("shapes", shapes.draw(results), results, shapes.note(results), data)
