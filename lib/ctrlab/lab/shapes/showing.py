@@ -71,13 +71,15 @@ def draw(results: pd.DataFrame) -> Figure:
     speeds = _quantity(results, "speed_over_peer")
     lowest = plots.times(speeds["value"].min())
     highest = plots.times(speeds["value"].max())
-    title = f"Over {len(speeds)} shapes of log, prepare runs at {lowest} to {highest} the speed of the best peer"
+    title = f"On {len(speeds)} shapes of log, prepare has {lowest} to {highest} the best peer's speed"
     figure, panels = plots.canvas(title, panels=2, height=1.9 + 0.32 * len(speeds), sharey=True)
     tables = {"Speed over the peer's": speeds, "Peak memory over the peer's": _quantity(results, "memory_over_peer")}
     for panel, (unit, table) in zip(panels, tables.items(), strict=True):
         plots.draw_bars(panel, table, "value", unit, by="title")
         for bar in panel.patches:
             bar.set_facecolor(plots.BLUE)
+        for label in panel.texts:
+            label.set_bbox({"facecolor": "white", "edgecolor": "none", "pad": 1})  # hides the line behind it
         panel.axvline(1, color=plots.GREY, linestyle=":", zorder=0)
         panel.set_xlim(right=max(1.1, panel.get_xlim()[1]))
     return figure
