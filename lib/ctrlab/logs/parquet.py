@@ -67,10 +67,3 @@ def _small_dictionaries(group: pq.RowGroupMetaData, batch_rows: int) -> list[int
             if dictionary_bytes <= most:
                 small.append(position)
     return small
-
-
-def row_group_sizes(path: Path) -> list[tuple[int, int]]:
-    """Rows and uncompressed bytes."""
-    metadata = read_footer(path)
-    groups = (metadata.row_group(group) for group in range(metadata.num_row_groups))
-    return [(group.num_rows, group.total_byte_size) for group in groups]
