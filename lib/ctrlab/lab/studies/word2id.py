@@ -173,14 +173,14 @@ def show_frequencies(page: Page, columns: Sequence[Column], counts: NDArray[np.i
 
 
 def show_growth(page: Page, tokens_so_far: NDArray[np.int64], source: Inputs) -> float:
-    """Returns the exponent in `tokens = rows ** exponent`, over the last seven eighths of the rows."""
+    """Returns the exponent in `tokens = rows ** exponent`, from half of the rows on."""
     ends = _spaced_by_ratio(min(100, source.rows // 10), source.rows, 40)
     name = "synthetic" if source.is_synthetic else "this log"
     table = pd.DataFrame({"data": name, "rows": ends, "tokens": tokens_so_far[ends - 1]})
     if source.total_rows > source.rows:  # the prepared log knows where the curve ends
         table.loc[len(table)] = [name, source.total_rows, sum(size - RESERVED for size in source.whole.vocab.sizes)]
     table = table[table["tokens"] > 0]
-    recent = table[table["rows"] >= source.rows / 8]
+    recent = table[table["rows"] >= source.rows / 2]
     exponent = float(np.polyfit(np.log(recent["rows"]), np.log(recent["tokens"]), 1)[0])
     title = f"It keeps growing: twice the rows bring {2**exponent:.2f} times the tokens"
     if 2**exponent < 1.01:
