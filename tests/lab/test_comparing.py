@@ -6,10 +6,12 @@ import os
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from ctrlab import UsageError
 from ctrlab.lab import measure
 from ctrlab.lab.measure import Comparison, Estimate, Ratio, load
 from ctrlab.lab.measure.intervals import t_quantile
@@ -80,6 +82,11 @@ def test_the_pick_is_the_cheapest_that_the_best_does_not_beat():
     assert rates.choose(2, [2]).verdict == "cannot tell"
 
 
+def test_a_doubt_is_shown_with_the_interval_that_causes_it():
+    choice = Comparison.of({"default": [10, 10, 10], "slower": [8, 8, 8], "wild": [3, 7, 14]}).choose("default")
+    assert (choice.verdict, choice.challenger) == ("cannot tell", "wild") and choice.gain.includes(1)
+
+
 def test_one_round_supports_nothing():
     once = Comparison.of({"a": [1], "b": [100]})
     assert once.choose("a").verdict == "cannot tell"
@@ -137,12 +144,32 @@ def test_ticks_and_our_own_writes_are_not_other_work(available, others, in_kerne
     assert load.Load(available, others, in_kernel).is_busy == busy
 
 
-def test_running_an_experiment_again_replaces_its_load(monkeypatch):
+@pytest.mark.parametrize(
+    ("first_cell", "second_cell", "second_run", "stays_busy"),
+    [("a", "a", 1, True), ("a", "b", 2, True), (None, None, 2, True), ("a", "a", 2, False)],
+    ids=["later in the cell", "another cell", "under papermill", "the cell run again"],
+)
+def test_a_busy_experiment_counts_until_its_cell_is_run_again(
+    first_cell, second_cell, second_run, stays_busy, monkeypatch
+):
     readings = iter([load.Load(), load.Load(10, 5), load.Load(), load.Load(10, 0)])
     monkeypatch.setattr(load, "_totals", lambda: next(readings))
-    monkeypatch.setattr(load, "_latest", {})
-    assert measure.compare({"a": lambda: 1}).busy and measure.was_busy()
-    assert not measure.compare({"a": lambda: 1}).busy and not measure.was_busy()
+    monkeypatch.setattr(load, "_busy_runs", {})
+
+    def compare_in(cell, run):
+        request = {"header": {"msg_id": run}, "metadata": {"cellId": cell} if cell else {}}
+        monkeypatch.setattr(load, "notebook_kernel", lambda: SimpleNamespace(get_parent=lambda: request))
+        return measure.compare({"a": lambda: 1})
+
+    assert compare_in(first_cell, 1).busy and measure.was_busy()
+    assert not compare_in(second_cell, second_run).busy
+    assert measure.was_busy() == stays_busy
+
+
+@pytest.mark.parametrize(("methods", "cause"), [({}, "at least one"), ({"a": lambda: None}, "how many items")])
+def test_a_comparison_that_cannot_work_says_why(methods, cause):
+    with pytest.raises(UsageError, match=cause):
+        measure.compare(methods)
 
 
 @pytest.mark.slow
@@ -152,7 +179,7 @@ def test_another_process_on_our_core_makes_the_machine_busy():
 import os, time
 from ctrlab.lab import measure
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-with measure.watching("a nap"):
+with measure.watching():
     time.sleep(1)
 print(measure.was_busy())
 """
@@ -167,7 +194,7 @@ print(measure.was_busy())
 def test_the_work_of_our_own_children_is_not_anothers(monkeypatch):
     stopped = load.psutil.cpu_times(percpu=True)
     monkeypatch.setattr(load.psutil, "cpu_times", lambda percpu: stopped)
-    monkeypatch.setattr(load, "_latest", {})
-    with measure.watching("a child") as seen:
+    monkeypatch.setattr(load, "_busy_runs", {})
+    with measure.watching() as seen:
         subprocess.run([sys.executable, "-c", "import time\nwhile time.process_time() < 0.3: pass"], check=True)
     assert seen.others + seen.others_in_kernel < -0.25

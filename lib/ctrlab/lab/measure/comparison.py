@@ -26,7 +26,7 @@ class Choice:
 
     pick: Any
     verdict: Verdict
-    challenger: Any  # the pick, or else the other method that looked best; the default if there is no other
+    challenger: Any  # the pick, or else the other method that may yet gain most; the default if there is no other
     gain: Ratio  # the challenger's over the default, and above 1 if it is better
 
     @property
@@ -105,13 +105,13 @@ class Comparison:
 
         gains = {method: gain(method, default) for method in others}
         winners = [method for method in others if gains[method].low > margin]
-        best = max(winners or others, key=lambda method: np.nan_to_num(gains[method].value))
+        ceiling = 1 / margin if self.busy else worth
+        undecided = [method for method in others if gains[method].high > ceiling]
+        best = max(winners or undecided or others, key=lambda method: np.nan_to_num(gains[method].value))
         if winners:
             pick = next(method for method in winners if method == best or gain(best, method).low <= margin)
             return Choice(pick, "better", pick, gains[pick])
-        ceiling = 1 / margin if self.busy else worth
-        is_ruled_out = all(ratio.high <= ceiling for ratio in gains.values())
-        return Choice(default, "no gain" if is_ruled_out else "cannot tell", best, gains[best])
+        return Choice(default, "cannot tell" if undecided else "no gain", best, gains[best])
 
     def table(self, baseline: Any = None, value: str | None = None) -> pd.DataFrame:
         """A row a method: the mean of `value` between `low` and `high`, and the medians of its other measurements.

@@ -6,18 +6,22 @@ neighbours count where the host reports them, as stolen time.
 
 import os
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 import psutil
+
+from ctrlab.util.progress import notebook_kernel
 
 _BUSY_SHARE = 0.1  # of the cores
 # The system writes our files to disk on threads of its own, which look like another's work in the kernel.
 _BUSY_SHARE_WITH_KERNEL = 0.4
 _LEAST_SECONDS = 0.25  # the counters tick only a hundred times a second
 
-_latest: dict[Hashable, "Load"] = {}
+# For each cell whose experiments met other work: the run of that cell in which they did.
+_busy_runs: dict[str | None, str | None] = {}
 
 
 @dataclass
@@ -36,8 +40,8 @@ class Load:
 
 
 @contextmanager
-def watching(experiment: Hashable) -> Iterator[Load]:
-    """Fills in the load as the block ends. It replaces that of an earlier run of this experiment."""
+def watching() -> Iterator[Load]:
+    """Fills in the load as the block ends."""
     load = Load()
     before = _totals()
     yield load
@@ -45,12 +49,26 @@ def watching(experiment: Hashable) -> Iterator[Load]:
     load.available = after.available - before.available
     load.others = after.others - before.others
     load.others_in_kernel = after.others_in_kernel - before.others_in_kernel
-    _latest[experiment] = load
+    cell, run = _running_cell()
+    if load.is_busy:
+        _busy_runs[cell] = run
+    elif _busy_runs.get(cell, run) != run:
+        del _busy_runs[cell]
 
 
 def was_busy() -> bool:
-    """During any of this process's experiments, as each was last run."""
-    return any(load.is_busy for load in _latest.values())
+    """During any of this process's experiments. Of a notebook's cell, only the latest run counts."""
+    return bool(_busy_runs)
+
+
+def _running_cell() -> tuple[str | None, str | None]:
+    """The ids of the cell and of this run of it. papermill names no cell, but runs each only once."""
+    kernel = notebook_kernel()
+    if kernel is None:
+        return None, None
+    request = kernel.get_parent()
+    run = request.get("header", {}).get("msg_id")
+    return request.get("metadata", {}).get("cellId", run), run
 
 
 def _totals() -> Load:
@@ -62,10 +80,10 @@ def _totals() -> Load:
     user = sum(core.user + getattr(core, "nice", 0) + getattr(core, "steal", 0) for core in cores)
     kernel = sum(core.system for core in cores)
 
-    me = psutil.Process()
-    for process in [me, *me.children(recursive=True)]:
+    ours: list[Any] = [os.times()]  # on macOS, psutil leaves out the children that have ended
+    for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):  # a worker may end while it is being read
-            own = process.cpu_times()
-            user -= own.user + own.children_user
-            kernel -= own.system + own.children_system
+            ours.append(child.cpu_times())
+    user -= sum(times.user + times.children_user for times in ours)
+    kernel -= sum(times.system + times.children_system for times in ours)
     return Load(time.monotonic() * len(cores), user, kernel)

@@ -6,10 +6,12 @@ and ranges, over a fixed number of runs.
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any, TypeVar
 
 import pandas as pd
 
+from ctrlab.errors import UsageError
 from ctrlab.lab.measure.comparison import Comparison
 from ctrlab.lab.measure.load import watching
 from ctrlab.util.checks import whole_number
@@ -44,13 +46,15 @@ def compare(
     """
     repeats = whole_number("repeats", repeats, 1)
     keys = list(methods)
+    if not keys:
+        raise UsageError("compare needs at least one method")
     run_seconds = min(_RUN_SECONDS, seconds / (repeats * len(keys)))
     runs: dict[Any, list[Measurement]] = {key: [] for key in keys}
     with progress("measuring", None, "runs") as bar:
         for key in keys if warm_up else []:
             _run(methods[key], 0, before_each, value)
             bar.update()
-        with watching((value, *keys)) as load:
+        with watching() as load:
             for round_number in _rounds(repeats, seconds):
                 first = round_number % len(keys)  # so that no method always has the same place in its round
                 for key in keys[first:] + keys[:first]:
@@ -81,6 +85,8 @@ def _run(method: Method, least_seconds: float, before_each: Callable[[], object]
         stop = time.perf_counter()
         if isinstance(result, Mapping):
             return result
+        if not isinstance(result, Real):
+            raise UsageError(f"a method must return how many items it handled, not a {type(result).__name__}")
         items += result
         on_the_clock += stop - start
         if on_the_clock and stop - began >= least_seconds:
@@ -105,7 +111,7 @@ def in_turns(
     """
     methods = list(methods)
     rows: list[Measurement] = []
-    with watching(repr(methods)):
+    with watching():
         for round_number in range(warm_up + whole_number("repeats", repeats, 1)):
             for method in methods:
                 measured = run(method)
