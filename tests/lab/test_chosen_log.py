@@ -48,6 +48,13 @@ def test_a_notebooks_own_data_wins_and_leaves_the_shared_store_alone(lab):
     assert ctrlab.Store("out/prepared").dense_names == ["price"]
 
 
+def test_synthetic_rows_never_replace_the_store_of_a_log(tmp_path):
+    assert Inputs("", tmp_path, 10).whole.path == Inputs("", tmp_path, 20).whole.path == tmp_path / "prepared"
+    Inputs(ctrlab.synth(tmp_path / "own.tsv", 50), tmp_path, 10)
+    assert len(Inputs("", tmp_path, 20).whole) == 20
+    assert len(ctrlab.Store(tmp_path / "prepared")) == 50
+
+
 def test_a_wrong_path_says_where_it_was_looked_for(lab, tmp_path):
     with pytest.raises(ctrlab.DataError) as nowhere:
         Inputs("train.txt", "out", 10)

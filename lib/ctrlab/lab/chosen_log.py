@@ -11,6 +11,7 @@ from typing import Any
 from ctrlab.errors import DataError, UsageError
 from ctrlab.logs import synth
 from ctrlab.logs.layout import LAYOUT_OPTIONS
+from ctrlab.store.manifest import read_manifest
 from ctrlab.util.files import PathLike, digest, local_path
 
 # JSON, with `files` and `layout`. Only `make lab` sets it, and a report takes it from its kernels.
@@ -43,7 +44,17 @@ def choose_log(data: PathLike | Sequence[PathLike], out: PathLike, layout: dict[
     if of_lab["files"] and (list(map(absolute, files)), options) != (of_lab["files"], of_lab["layout"]):
         # The other notebooks are reading the store in `prepared`, which may have taken an hour.
         folder = folder.with_name(f"prepared-{digest(files, repr(options))}")
+    elif not files and _holds_a_real_log(folder):  # which another notebook was given in its own `data`
+        folder = folder.with_name("prepared-synthetic")
     return ChosenLog(files, folder, options if files else {})
+
+
+def _holds_a_real_log(folder: Path) -> bool:
+    try:
+        first = read_manifest(folder)["sources"][0]
+    except DataError:
+        return False
+    return not Path(first["path"]).match("work/synthetic-*.tsv")
 
 
 def _as_list(data: Any) -> list[str]:
