@@ -53,7 +53,7 @@ def test_workers_that_slow_the_loader_are_reported_as_slower():
 def test_the_advised_depth_is_the_shallowest_of_the_best(rates, depth):
     found = advice(stalls=rates)
     assert found.values()["advice_stalling_prefetch_factor"] == depth
-    assert f"raise it to {depth}." in found.decision("rows")
+    assert f"raise it to {depth} if your source stalls." in found.decision("rows")
 
 
 @pytest.mark.parametrize("gain", [0.9, 1, 1.05, 1.1, 1.3])
@@ -64,7 +64,8 @@ def test_noisy_runs_never_give_opposed_advice(gain):
 
 def test_a_busy_machine_gives_no_advice_on_a_small_gain():
     busy = advice(map_style=(1, 1.5, 1.5, 1.5, 1.5, 1.5), busy=True)
-    assert busy.values()["advice_workers"] == 0 and "cannot tell whether workers help" in busy.decision("rows")
+    assert busy.values()["advice_workers"] == 0
+    assert "on a busy machine that cannot tell whether workers help" in busy.decision("rows")
     assert busy.values()["verdict_plain_keeps_up"] == "cannot tell"
 
 

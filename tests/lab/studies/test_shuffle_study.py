@@ -108,6 +108,7 @@ def outcome(skill, file_order_skill, rows=4000, seeds=4):
 )
 def test_what_the_scores_support(found, verdict, words):
     assert found.verdict(AS_IT_IS, "file order") == verdict and words in found.conclusion
+    assert ("may be chance" in found.findings(AS_IT_IS)) != found.is_too_good
     assert found.verdict(AS_IT_IS, "block") == "cannot tell"  # a tie
     assert ("file order scored" in draw.training(found).get_suptitle()) == (verdict != "cannot tell")
 

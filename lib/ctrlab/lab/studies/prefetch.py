@@ -153,6 +153,11 @@ def _workers(count: int) -> str:
     return "1 worker" if count == 1 else f"{count} workers"
 
 
+def _cannot_tell(race: Comparison) -> str:
+    """On a busy machine even a narrow interval is not trusted."""
+    return "but on a busy machine that cannot tell" if race.busy else "which cannot tell"
+
+
 def workers_finding(race: Comparison, loader: str) -> str:
     choice = choose_workers(race, loader)
     found = f"With {_workers(choice.challenger.workers)}, {_IN_WORDS[loader]} runs at {choice.gain} its rate with none"
@@ -160,7 +165,7 @@ def workers_finding(race: Comparison, loader: str) -> str:
         return f"{found}, so use {_workers(choice.pick.workers)}."
     if choice.verdict == "no gain":
         return f"{found}, so workers do not help here."
-    return f"{found}, which cannot tell whether workers help, so keep the default of none."
+    return f"{found}, {_cannot_tell(race)} whether workers help, so keep the default of none."
 
 
 def depth_finding(race: Comparison, loader: str) -> str:
@@ -170,10 +175,11 @@ def depth_finding(race: Comparison, loader: str) -> str:
         return f"No `prefetch_factor` above {USUAL_DEPTH} was tried on {_IN_WORDS[loader]}."
     found = f"At `prefetch_factor` {depth}, {_IN_WORDS[loader]} runs at {choice.gain} its rate at {USUAL_DEPTH}"
     if choice.verdict == "better":
-        return f"{found}, so raise it to {choice.pick.prefetch_factor}."
+        condition = " if your source stalls" if loader == OUR_MAP_STYLE else ""
+        return f"{found}, so raise it to {choice.pick.prefetch_factor}{condition}."
     if choice.verdict == "no gain":
         return f"{found}, so a deeper queue does not help: keep {USUAL_DEPTH}."
-    return f"{found}, which cannot tell whether a deeper queue helps, so keep {USUAL_DEPTH}."
+    return f"{found}, {_cannot_tell(race)} whether a deeper queue helps, so keep {USUAL_DEPTH}."
 
 
 def recipes_finding(race: Comparison) -> str:
@@ -182,7 +188,7 @@ def recipes_finding(race: Comparison) -> str:
     endings = {
         "map-style": "so it is the faster, and it also shuffles the whole log",
         "reservoir": "so the reservoir is the faster, though it shuffles only nearby rows",
-        "cannot tell": "which cannot tell the faster, so prefer the map-style one for its full shuffle",
+        "cannot tell": f"{_cannot_tell(race)} the faster, so prefer the map-style one for its full shuffle",
     }
     return f"{found}, {endings[faster_recipe(race)]}."
 
@@ -256,7 +262,7 @@ class Advice:
         endings = {
             "better": "so change the loader before tuning it",
             "no gain": "so it is no reason to change the loader",
-            "cannot tell": "which cannot tell whether to change the loader",
+            "cannot tell": f"{_cannot_tell(self.race)} whether to change the loader",
         }
         if change.verdict == "better" and self._plain_keeps_up == "yes":
             endings["better"] = "but at your step time plain Python keeps up, so you need not change"

@@ -148,7 +148,7 @@ class Outcome:
 
     def findings(self, log: str) -> str:
         endings = {
-            "cannot tell": "which may be chance",
+            "cannot tell": "which a leak makes meaningless" if self.is_too_good else "which may be chance",
             "worse": "which is worse",
             "better": "which is better",
         }
