@@ -88,7 +88,7 @@ def rerun_notebook(tmp_path_factory):
         nbformat.write(rerunning.with_repeats(notebook, out), out / "repeated.ipynb")
         done = run_papermill(out / "repeated.ipynb", folder / f"presets/smoke/{name}.yaml", out, parameters)
         assert (out / "executed.ipynb").exists(), done.stderr[-3000:]
-        faults = rerunning.faults(nbformat.read(out / "executed.ipynb", as_version=4))
+        faults = rerunning.faults(out)
         assert done.returncode == 0, "\n".join([done.stderr[-3000:], *faults[-12:]])
         assert not faults, "\n".join(faults[:12])
         return checked_results(name, out) if name[0].isdigit() else None

@@ -4,10 +4,13 @@
 again after the end, going backwards, so that it meets all that later cells left behind. The last then runs once more.
 
 Timings are set aside by replaying them: a repeated cell gets the measurements of its first run. The rest must be equal.
+
+To save time, every PNG is small, and only a cell's first run writes the SVG of the same figure.
 """
 
 import copy
 import dis
+import gc
 import hashlib
 import json
 import re
@@ -21,6 +24,8 @@ import nbformat
 from nbformat.v4 import new_code_cell
 
 WARNING = "[warning] "
+_EXPORTS = "exports.jsonl"  # a line after each cell
+_DPI = 50  # a changed digit still changes pixels
 
 
 # Before the run
@@ -55,15 +60,13 @@ def with_repeats(notebook, out):
     runs += [(number, "after the whole notebook") for number in reversed(numbers)]
     runs += [(numbers[-1], "after all other cells were run again")]
 
-    here = str(Path(__file__).parent)
-    cells = [notebook.cells[parameters]]
-    cells += [new_code_cell(f"__import__('sys').path.append({here!r}); __import__('rerunning').replay_measurements()")]
+    setup = [
+        f"__import__('sys').path.append({str(Path(__file__).parent)!r})",
+        f"__import__('rerunning').watch_cells({[number for number, _ in runs]}, {str(out)!r})",
+    ]
+    cells = [notebook.cells[parameters], new_code_cell("\n".join(setup))]
     for number, when in runs:
-        cells += [
-            new_code_cell(f"__import__('rerunning').begin_cell({number})"),
-            new_code_cell(notebook.cells[number].source, metadata={"number": number, "when": when}),
-            new_code_cell(f"__import__('rerunning').print_exports({str(out)!r})"),
-        ]
+        cells.append(new_code_cell(notebook.cells[number].source, metadata={"number": number, "when": when}))
     return nbformat.v4.new_notebook(cells=cells, metadata=notebook.metadata)
 
 
@@ -74,7 +77,7 @@ _running = {"cell": None, "is_repeat": False, "calls": 0}
 _cells_seen = set()
 
 
-def begin_cell(number):
+def _begin_cell(number):
     _running.update(cell=number, is_repeat=number in _cells_seen, calls=0)
     _cells_seen.add(number)
 
@@ -109,22 +112,43 @@ def _show_warning(message, *_, **__):
     print(WARNING + " ".join(str(message).split()), file=sys.stderr)
 
 
-def replay_measurements():
+def _cheaper(savefig):
+    @wraps(savefig)
+    def save(figure, file, **options):
+        if not (_running["is_repeat"] and str(file).endswith(".svg")):
+            savefig(figure, file, **options | {"dpi": _DPI})
+
+    return save
+
+
+def watch_cells(numbers, out):
+    """`numbers` are those of the cells that follow. Hooks are much quicker than more cells between them."""
+    gc.set_threshold(100_000)  # once torch is imported, a full collection takes half a second
+
+    from IPython import get_ipython
+    from matplotlib.figure import Figure
+
     from ctrlab.lab import measure
 
+    Figure.savefig = _cheaper(Figure.savefig)
     measure.compare = _replayed(measure.compare)
     measure.peak_memory_alone = _replayed(measure.peak_memory_alone)
     warnings.showwarning = _show_warning
+    to_come = iter(numbers)
+    Path(out, _EXPORTS).write_text("")
+    get_ipython().events.register("pre_run_cell", lambda _: _begin_cell(next(to_come)))
+    get_ipython().events.register("post_run_cell", lambda _: _record_exports(out))  # which follows this cell too
 
 
-def print_exports(out):
-    """The results, which hold the figures' titles, and a digest of each CSV and PNG. An SVG has random ids."""
+def _record_exports(out):
+    """The results, which hold the figures' titles, and a digest of each CSV and PNG."""
     exports = {}
     for file in Path(out).glob("results/*.json"):
         exports |= {f"{file.name}: {key}": value for key, value in json.loads(file.read_text()).items()}
     for file in [*Path(out).glob("figures/*.csv"), *Path(out).glob("figures/*.png")]:
         exports[file.name] = hashlib.sha256(file.read_bytes()).hexdigest()
-    print(json.dumps(exports))
+    with open(Path(out, _EXPORTS), "a") as record:
+        print(json.dumps(exports), file=record)
 
 
 # After the run
@@ -151,14 +175,13 @@ def _differences(before, after):
             yield f"{key} was {was[near]}, and is {now[near]}"
 
 
-def faults(executed):
+def faults(out):
     """What went wrong in the run of a notebook from `with_repeats`, a sentence each."""
     found = []
     first_shown = {}
-    exports = {}
-    for position, cell in enumerate(executed.cells):
-        if "when" not in cell.metadata:
-            continue
+    cells = [cell for cell in nbformat.read(out / "executed.ipynb", as_version=4).cells if "when" in cell.metadata]
+    exports = [json.loads(line) for line in (out / _EXPORTS).read_text().splitlines()]
+    for position, cell in enumerate(cells):
         number, when = cell.metadata.number, cell.metadata.when
         place = f"cell {number} ({cell.source.splitlines()[0][:50]}), run {when}"
         errors = [output for output in cell.outputs if output.output_type == "error"]
@@ -167,10 +190,12 @@ def faults(executed):
         pink = [line for line in _stream(cell, "stderr").splitlines() if not line.startswith(WARNING)]
         if pink:
             found.append(f"{place}: wrote to stderr: {pink[:3]}")
-        exports_before, exports = exports, json.loads(_stream(executed.cells[position + 1], "stdout") or "{}")
+        if position + 1 == len(exports):
+            return [*found, f"{place}: it did not end"]
         if when == "first":
             first_shown[number] = _shown(cell)
         else:
             found += [f"{place}: {change}" for change in _differences(first_shown[number], _shown(cell))]
-            found += [f"{place}: the export {change}" for change in _differences(exports_before, exports)]
+            changes = _differences(exports[position], exports[position + 1])
+            found += [f"{place}: the export {change}" for change in changes]
     return found

@@ -54,11 +54,13 @@ def test_each_faulty_cell_is_named_and_no_other(tmp_path):
         "print('pink', file=sys.stderr)",
         "with open('figures/rows.csv', 'a') as file:\n    file.write('1')",
         "print(sizes)",
+        "import matplotlib.figure\nfigure = matplotlib.figure.Figure()\n"
+        "figure.text(0, 0, len(sizes), size=7)\nfigure.savefig('figures/digit.png')",
         "sizes['b'] = 2",
     )
     nbformat.write(rerunning.with_repeats(notebook, tmp_path), tmp_path / "faulty.ipynb")
     run_papermill(tmp_path / "faulty.ipynb", tmp_path / "no preset", tmp_path, {})
-    faults = rerunning.faults(nbformat.read(tmp_path / "executed.ipynb", as_version=4))
+    faults = rerunning.faults(tmp_path)
 
     def of_cell(number):
         return "\n".join(fault for fault in faults if fault.startswith(f"cell {number} "))
@@ -70,4 +72,6 @@ def test_each_faulty_cell_is_named_and_no_other(tmp_path):
     assert "run at once: the export rows.csv" in of_cell(7)
     assert "run at once" not in of_cell(8)
     assert "run after the whole notebook: printed" in of_cell(8)
-    assert not any(map(of_cell, (1, 2, 4, 9)))
+    assert "run at once" not in of_cell(9)
+    assert "run after the whole notebook: the export digit.png" in of_cell(9)
+    assert not any(map(of_cell, (1, 2, 4, 10)))
