@@ -79,9 +79,10 @@ def test_files_that_are_written_alike_are_detected_once(tmp_path, detected, form
     assert detected == paths[:1]
 
 
-def test_a_header_alone_is_no_log_even_after_its_like(tmp_path):
-    (tmp_path / "full").write_text(as_text([HEADER, *criteo_rows(10)]))
-    (tmp_path / "empty").write_text(as_text([HEADER]))
+@pytest.mark.parametrize("empty_rows", [[], [[""] * 40] * 8])
+def test_a_header_alone_is_no_log_even_after_its_like(tmp_path, empty_rows):
+    (tmp_path / "full").write_text(as_text([HEADER, *empty_rows, *criteo_rows(10)]))
+    (tmp_path / "empty").write_text(as_text([HEADER, *empty_rows]))
     full, empty = glances([tmp_path / "full", tmp_path / "empty"], 1)
     finder = alike.LayoutFinder(None, {})
     finder.layout_of(full)
@@ -89,10 +90,41 @@ def test_a_header_alone_is_no_log_even_after_its_like(tmp_path):
         finder.layout_of(empty)
 
 
-def test_parquet_whose_names_do_not_tell_where_the_label_is(tmp_path, detected):
+@pytest.mark.parametrize(
+    ("header", "first", "second"),
+    [
+        ("y,a,b\n", "1, x, z\n" * 8 + "1,x,z\n" * 30, "1, x, z\n" * 38),
+        ("y,a,b\n", "1,x,z\n" * 8 + "1, x, z\n" * 30, "1,x,z\n" * 38),
+        ("y\ta\tb\n", '1\t"x"\t"z"\n' * 9 + "\t\t\n" * 30, '1\t"x\tz\n' * 9),
+    ],
+    ids=["spaced at first", "spaced later", "quoted above empty rows"],
+)
+def test_a_file_that_changes_after_its_first_rows_does_not_speak_for_the_next(tmp_path, header, first, second):
+    paths = [tmp_path / "first", tmp_path / "second"]
+    paths[0].write_text(header + first)
+    paths[1].write_text(header + second)
+    finder = alike.LayoutFinder(None, {"sparse": "a,b"})
+    expected = [detect_layout(path, sparse="a,b") for path in paths]
+    assert expected[0] != expected[1]
+    assert [finder.layout_of(glance) for glance in glances(paths, 1)] == expected
+
+
+def test_a_later_file_is_warned_of_for_points_between_thousands(tmp_path):
+    (tmp_path / "day_1").write_text("y,price,shop\n" + "1,2.5,x\n0,3,x\n" * 9)
+    (tmp_path / "day_2").write_text("y,price,shop\n" + "1,1.382,x\n0,3,x\n" * 9)
+    first, second = glances(sorted(tmp_path.glob("day_*")), 1)
+    finder = alike.LayoutFinder(None, {"dense": "price"})
+    finder.layout_of(first)
+    with pytest.warns(ctrlab.DataWarning, match="day_2: numbers such as 1.382"):
+        finder.layout_of(second)
+
+
+@pytest.mark.parametrize("spell", [int, str])
+def test_parquet_whose_names_do_not_tell_where_the_label_is(tmp_path, detected, spell):
     paths = [tmp_path / str(seed) for seed in range(4)]
     for seed, path in enumerate(paths):
-        columns = [[int(field or "0", 16) for field in column] for column in zip(*criteo_rows(24, seed), strict=True)]
+        rows = criteo_rows(24, seed)
+        columns = [[spell(int(field or "0", 16)) for field in column] for column in zip(*rows, strict=True)]
         if seed >= 2:
             columns.append(columns.pop(0))
         pq.write_table(pa.table({f"_c{number}": column for number, column in enumerate(columns)}), path)

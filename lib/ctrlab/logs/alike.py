@@ -4,11 +4,12 @@ Detection takes as long as parsing several megabytes. So a file gets the layout 
 same *outline*: the header, and all that detection judges from the rows, in brief. Any other file is detected in full.
 """
 
+import re
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
-from ctrlab.logs.detect import SAMPLE_LINES, detect_layout
+from ctrlab.logs.detect import SAMPLE_LINES, detect_layout, filled_lines
 from ctrlab.logs.dialect import is_quoted, is_spaced
 from ctrlab.logs.files.glances import Glance
 from ctrlab.logs.known_logs import is_numbering
@@ -18,6 +19,8 @@ from ctrlab.logs.plain import BadRowError, is_missing, looks_like_number, split_
 _OUTLINED_LINES = 8
 _MOST_HEADERS = 8  # that a file is compared with, so that a log whose every file has its own title stays linear
 _BINARY = {b"0", b"1", b"0.0", b"1.0", b"true", b"false", b"True", b"False"}
+_BINARY_BOUNDS = {0, 1, *_BINARY}  # in Parquet's statistics, of numbers or of strings
+_THREE_DECIMALS = re.compile(rb"\.\d{3}\b")  # detection warns that the point may mark thousands
 _NUMBER_BYTES = b"0123456789+-., "
 
 
@@ -59,7 +62,8 @@ def _parquet_outline(footer: Any) -> Hashable:
     edges = []
     for position in _edges(footer.num_columns):
         statistics = group.column(position).statistics
-        edges.append(bool(statistics and statistics.has_min_max and {statistics.min_raw, statistics.max_raw} <= {0, 1}))
+        has_bounds = bool(statistics and statistics.has_min_max)
+        edges.append(has_bounds and {statistics.min_raw, statistics.max_raw} <= _BINARY_BOUNDS)
     _, _, schema = str(footer.schema).partition("\n")  # its first line holds its address
     return schema, tuple(edges)
 
@@ -70,12 +74,9 @@ def _text_outline(head: bytes, header: bytes, delimiter: str) -> Hashable:
         return None
     text = head[len(header) :]
     lines = _first_lines(text, _OUTLINED_LINES)
-    if not lines or text.startswith(b"\xef\xbb\xbf"):
+    if not lines or not lines[0].strip(b",; \t") or text.startswith(b"\xef\xbb\xbf"):
         return None
-    # Between tabs, a quote means something only if many rows show that it does.
-    quoted = b'"' in text and is_quoted(_first_lines(head, SAMPLE_LINES), delimiter)
-    sample = b"".join(lines)
-    spaced = b" " in sample and is_spaced(lines, delimiter)
+    quoted, spaced = _quoted_and_spaced(head, text, delimiter)
     rows = []
     if quoted or spaced:
         with suppress(BadRowError):
@@ -88,8 +89,19 @@ def _text_outline(head: bytes, header: bytes, delimiter: str) -> Hashable:
     columns = list(zip(*rows, strict=True))
     edges = tuple(_kind(columns[position]) for position in _edges(len(columns)))
     first_tokens = next((position for position, values in enumerate(columns) if _has_tokens(values)), None)
-    marks = tuple(mark.encode() in sample for mark in (*DELIMITERS, "."))
+    sample = b"\n".join(lines)
+    marks = (*(mark.encode() in sample for mark in DELIMITERS), bool(_THREE_DECIMALS.search(sample)))
     return header, delimiter, quoted and delimiter == "\t", spaced, marks, len(columns), edges, first_tokens
+
+
+def _quoted_and_spaced(head: bytes, text: bytes, delimiter: str) -> tuple[bool, bool]:
+    """They change what a token is, so they are judged from as many lines as detection reads, and not from a few."""
+    has_quotes = b'"' in text
+    has_spaces = delimiter != "\t" and b" " in text and f"{delimiter} ".encode() in text
+    if not has_quotes and not has_spaces:
+        return False, False
+    lines = list(filled_lines(_first_lines(head, SAMPLE_LINES)).values())
+    return has_quotes and is_quoted(lines, delimiter), has_spaces and is_spaced(lines, delimiter)
 
 
 def _first_lines(text: bytes, count: int) -> list[bytes]:

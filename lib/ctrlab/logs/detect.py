@@ -57,7 +57,7 @@ def detect_layout(
 
 def _text_layout(path: Path, options: RoleOptions, delimiter: str | None, has_header: bool | None) -> Layout:
     head = _head(path)
-    filled = _filled_lines(head)
+    filled = filled_lines(head)
     if not filled:
         raise NoRowsError(f"{path} is empty")
     place = f"{path}, line {min(filled) + 1}"
@@ -132,7 +132,7 @@ def _refuse_other_formats(path: Path, first_line: bytes) -> None:
         raise DataError(f"{path} is JSON, not a table. Save it as delimited text or Parquet.")
 
 
-def _filled_lines(head: list[bytes]) -> dict[int, bytes]:
+def filled_lines(head: list[bytes]) -> dict[int, bytes]:
     """By index in the file, without line ends or a byte-order mark."""
     lines = {}
     for index, line in enumerate(head):
