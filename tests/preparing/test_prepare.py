@@ -181,9 +181,15 @@ def test_padding_restores_stripped_fields(tmp_path, log):
 def test_a_token_of_megabytes_and_a_line_past_the_limit(tmp_path):
     rows = [*ROWS[:300], [*ROWS[0][:-1], "x" * (9 << 20)], *ROWS[:3]]
     assert_holds(ctrlab.prepare(write_log(tmp_path / "log", rows), tmp_path / "store"), rows)
-    rows[300][-1] *= 2
+    rows[300][-1] = "é" * (9 << 20)  # the limit is in bytes
     with pytest.raises(ctrlab.Error, match=r"line 301: .* limit of 16 MiB"):
         ctrlab.prepare(write_log(tmp_path / "log", rows), tmp_path / "store", on_bad_row="skip")
+
+
+def test_a_bad_line_within_the_limit_is_skipped_however_long_its_escapes(tmp_path, log):
+    log.write_bytes(log.read_bytes() + b"\xff" * (5 << 20))
+    with pytest.warns(ctrlab.DataWarning, match="skipped 1 bad row"):
+        assert_holds(ctrlab.prepare(log, tmp_path / "store", on_bad_row="skip"), ROWS)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from ctrlab.logs.layout import MAX_LINE, Layout
 
 MISSING_WORDS = {b"", b"nan", b"-nan", b"na", b"n/a", b"#n/a", b"<na>", b"null", b"none", b"\\n"}
 LABEL_WORDS = {b"true": 1.0, b"false": 0.0}
+TOO_LONG = f"the line is longer than the limit of {MAX_LINE >> 20} MiB"
 _NUMBER = re.compile(rb"[+-]?(\d++\.?\d*+|\.\d++)([eE][+-]?\d++)?")
 _NUMBER_IN_ANY_DIALECT = re.compile(r"\s*+[+-]?(\d++[.,]?\d*+|\.\d++)([eE][+-]?\d++)?\s*+")
 _MAYBE_THOUSANDS = re.compile(rb"[+-]?[1-9]\d{0,2},\d{3}")
@@ -85,7 +86,7 @@ def parse_label(field: bytes, decimal_comma: bool = False) -> float:
 def parse_line(line: bytes, layout: Layout, pad: bool = False) -> tuple[list[float], list[bytes]]:
     """The label and dense values, and the tokens."""
     if len(line) > MAX_LINE:
-        raise BadRowError(f"the line is longer than the limit of {MAX_LINE >> 20} MiB")
+        raise BadRowError(TOO_LONG)
     fields = split_fields(line.removesuffix(b"\r"), layout.delimiter.encode(), layout.quoted, layout.spaced)
     width = len(layout.columns)
     if len(fields) > width or (len(fields) < width and not pad):

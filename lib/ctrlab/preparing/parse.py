@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 
 from ctrlab.logs.files import check_unchanged
-from ctrlab.logs.layout import MAX_LINE
 from ctrlab.logs.parser import BadRow, Block
+from ctrlab.logs.plain import TOO_LONG
 from ctrlab.logs.tokens import Ids, TokenTable, at_least
 from ctrlab.preparing import planes
 from ctrlab.preparing.chunks import Chunk, ChunkReader, Share, jobs_of
@@ -214,7 +214,7 @@ class _PartWriter:
     def _fault_in(self, block: Block) -> BadRow | None:
         """The first bad row that ends the run. A line past the limit does so even with `skip`: its end is unknown."""
         for row in block.bad:
-            if self._part.on_bad_row != "skip" or len(row.text) > MAX_LINE:
+            if self._part.on_bad_row != "skip" or row.cause == TOO_LONG:
                 return row._replace(text="")
         return None
 

@@ -19,6 +19,7 @@ from ctrlab.errors import DataError, DataWarning, Error
 from ctrlab.logs.alike import LayoutFinder
 from ctrlab.logs.files import Logs, check_unchanged
 from ctrlab.logs.layout import Layout
+from ctrlab.logs.plain import TOO_LONG
 from ctrlab.logs.roles import ColumnChoice
 from ctrlab.preparing import counted, folder
 from ctrlab.preparing.cutting import PART_BYTES, Part, cluster_part_bytes, cut_into_parts
@@ -346,7 +347,7 @@ class _Run:
 def _bad_row_error(source: Source, line: int, cause: str) -> DataError:
     unit = "line" if source.layout.delimiter else "row"
     message = f"{source.path}, {unit} {line}: {cause}."
-    cannot_be_skipped = "limit of" in cause
+    cannot_be_skipped = cause == TOO_LONG
     has_its_own_remedy = "--on-bad-row" in cause
     if cannot_be_skipped or has_its_own_remedy:
         return DataError(message)
