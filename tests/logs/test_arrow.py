@@ -141,9 +141,19 @@ def test_a_null_is_empty_whatever_lies_under_it():
     assert_holds(table, added(table, to_block(pa.record_batch({"c": column}), ONE_TOKEN, "log")), ["", "", "c"])
 
 
-def test_a_column_that_holds_no_tokens_is_named():
-    with pytest.raises(DataError, match=r"log, column c: list<item: int64> values are not tokens"):
-        to_block(pa.record_batch({"c": [[1]]}), ONE_TOKEN, "log")
+@pytest.mark.parametrize(("value", "kind"), [(["a"], r"list<\w+: string>"), (b"\xff", "binary")])
+def test_a_column_that_holds_no_tokens_is_named_with_its_type_in_the_file(tmp_path, value, kind):
+    pq.write_table(pa.table({"c": [value] * 400}), tmp_path / "log")
+    with pytest.raises(DataError, match=f"log, column c: {kind} values are not tokens"):
+        list(parquet.blocks(tmp_path / "log", ONE_TOKEN, 0))
+
+
+def test_a_string_that_is_not_utf8_is_named(tmp_path):
+    pq.write_table(pa.table({"x": pa.array([b"1", b"caf\xe9"]).view(pa.string())}), tmp_path / "log")
+    with pytest.raises(DataError, match=r"log: the string 'caf.' is not UTF-8"):
+        parquet.head(tmp_path / "log", 2)
+    with pytest.raises(DataError, match=r"log: the string 'caf.' is not UTF-8"):
+        list(parquet.blocks(tmp_path / "log", Layout(("x",), None, ("x",), (), ""), 0))
 
 
 def test_long_tokens_with_equal_hashes_stay_apart():

@@ -29,7 +29,8 @@ def to_block(batch: pa.RecordBatch, layout: Layout, source: object, lines_before
         try:
             keys.append(_keys(column))
         except pa.ArrowException:
-            message = f"{column.type} values are not tokens. Leave it out with --ignore."
+            kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+            message = f"{kind} values are not tokens. Leave it out with --ignore."
             raise DataError(f"{source}, column {name}: {message}") from None
         except DataError as error:
             raise DataError(f"{source}, column {name}: {error}") from None

@@ -1,15 +1,18 @@
 """Reading Parquet, a row group at a time, into the same blocks as text."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ctrlab.errors import DataError
 from ctrlab.logs.arrow import as_field, to_block
 from ctrlab.logs.files import reading
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.parser import Block
+from ctrlab.logs.plain import shown
 
 _BATCH_FIELDS = 5 << 18  # Arrow spends a fixed time on each column of a batch, so small batches are slow
 _BUFFER_BYTES = 1 << 16  # without a buffer, the reader holds all of a row group's compressed bytes at once
@@ -23,7 +26,8 @@ def head(path: Path, rows: int) -> tuple[list[str], list[list[str]]]:
         batch = next(file.iter_batches(rows), None)
     if batch is None:
         return names, []
-    columns = [map(as_field, column.to_pylist()) for column in batch.columns]
+    with _decoding(path):
+        columns = [map(as_field, column.to_pylist()) for column in batch.columns]
     return names, [list(row) for row in zip(*columns, strict=True)]
 
 
@@ -37,9 +41,19 @@ def blocks(path: Path, layout: Layout, group: int, footer: pq.FileMetaData | Non
     """One row group, decoded on the calling thread. Lines count from its first row, as they do from a chunk's."""
     lines_before = 0
     for batch in _batches(path, layout, group, footer or read_footer(path)):
-        block = to_block(batch, layout, path, lines_before)
+        with _decoding(path):
+            block = to_block(batch, layout, path, lines_before)
         yield block
         lines_before = block.lines
+
+
+@contextmanager
+def _decoding(path: Path) -> Iterator[None]:
+    """Parquet's strings must be UTF-8, but not every writer checks, and nor does Arrow's reader."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise DataError(f"{path}: the string {shown(error.object)} is not UTF-8 text. Mend it.") from None
 
 
 def _batches(path: Path, layout: Layout, group: int, footer: pq.FileMetaData) -> Iterator[pa.RecordBatch]:
@@ -62,7 +76,8 @@ def _small_dictionaries(group: pq.RowGroupMetaData, batch_rows: int) -> list[int
     small = []
     for position in range(group.num_columns):
         column = group.column(position)
-        if column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page:
+        is_nested = "." in column.path_in_schema
+        if column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page and not is_nested:
             dictionary_bytes = column.data_page_offset - column.dictionary_page_offset
             if dictionary_bytes <= most:
                 small.append(position)
