@@ -3,7 +3,8 @@ OUT ?= reports/latest
 PRESET ?= default
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install -q -c constraints.txt
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
+# Many tests wait for a process to start, so three workers keep two cores busy.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadfile
 # Paths reach the shell as variables, so spaces and quotes in them stay text.
 export CTRLAB_DATA := $(value DATA)
 export CTRLAB_OUT := $(value OUT)
@@ -22,10 +23,12 @@ lab: .venv/.has-peers $(CUPY)
 notebooks: .venv/.has-peers $(CUPY)
 	@$(BIN)/python scripts/refresh_notebooks.py $(ARGS)
 
+# Where Python may not save bytecode, each of the tests' processes would compile the library again without compileall.
 test: .venv/.has-dev .venv/.tried-psi $(CUPY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python -m compileall -q lib
 	$(PYTEST) $(ARGS)
 
 quick: .venv/.has-dev $(CUPY)
