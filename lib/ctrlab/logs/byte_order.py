@@ -45,7 +45,8 @@ def in_byte_order(tokens: pa.Array, positions: Words) -> Words:
         # The runs of ties are in order already, so one sort of them all leaves each where it is.
         unsettled = order[tied]
         indices = pa.Array.from_buffers(pa.int64(), len(unsettled), [None, pa.py_buffer(unsettled)])
-        order[tied] = unsettled[np.from_dlpack(pc.sort_indices(tokens.take(indices)))]
+        by_bytes = np.from_dlpack(pc.sort_indices(tokens.take(indices))).view(np.int64)
+        order[tied] = unsettled[by_bytes]
     return order
 
 
