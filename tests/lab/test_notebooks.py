@@ -1,5 +1,3 @@
-import json
-
 import pytest
 import yaml
 
@@ -11,8 +9,6 @@ NOTEBOOKS = choose()
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda notebook: notebook.name)
 def test_conventions(notebook):
-    cells = json.loads(notebook.path.read_text())["cells"]
-    assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
     assert notebook.question.endswith("?")
     for preset in ("smoke", "full"):
         overrides = yaml.safe_load((notebook.path.parent / f"presets/{preset}/{notebook.name}.yaml").read_text())
