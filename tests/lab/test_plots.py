@@ -6,6 +6,7 @@ import pytest
 from matplotlib.text import Text
 
 from ctrlab.lab import fonts, plots
+from ctrlab.lab.measure import Ratio
 from ctrlab.lab.narrow import narrowed
 
 
@@ -14,6 +15,28 @@ def test_bars_give_a_ratio_with_its_interval():
     table = table.assign(ratio=[1, 2.4, np.nan], ratio_low=[1, 2.1, np.nan], ratio_high=[1, 2.7, np.nan])
     (axes,) = plots.bars(table, "Title", "rows").axes
     assert [text.get_text() for text in axes.texts] == ["10   1×", "24   2.4× (2.1 to 2.7)", "not measured"]
+
+
+def test_a_figure_rounds_a_ratio_as_a_sentence_does():
+    row = pd.Series({"ratio": 1.03, "ratio_low": 1.01, "ratio_high": 1.049})
+    assert plots.ratio_text(row) == str(Ratio(*row)) == "1.03× (1.01 to 1.05)"
+
+
+def test_a_very_wide_interval_is_cut_and_leaves_the_bars_their_room():
+    table = pd.DataFrame({"method": ["a", "b"], "rate": [10, 4], "low": [9, 0.01], "high": [11, 1600]})
+    (axes,) = plots.bars(table, "Title", "rows").axes
+    whiskers, arrows = axes.collections
+    assert [segment[1][0] for segment in whiskers.get_segments()] == [11, 15]
+    assert arrows.get_offsets().tolist() == [[15, 1]] and axes.get_xlim()[1] < 25
+
+
+def test_a_label_keeps_off_a_vertical_line():
+    figure, (axes,) = plots.canvas("Title")
+    axes.set(xlim=(0, 1), ylim=(0, 1))
+    axes.vlines([0.55], 0.2, 0.8)
+    plots.label_points(axes, [("a long name", 0.5, 0.5, plots.BLUE)])
+    figure.draw_without_rendering()
+    assert not Text.get_window_extent(axes.texts[0]).contains(*axes.transData.transform((0.55, 0.5)))
 
 
 def test_percentages_end_at_a_hundred():

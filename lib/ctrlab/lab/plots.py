@@ -18,6 +18,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from ctrlab.lab import fonts
+from ctrlab.lab.measure import Ratio
 from ctrlab.lab.point_labels import PointLabels
 
 # Okabe and Ito's colours, which stay distinct to the colour-blind, and two greys.
@@ -43,6 +44,7 @@ _MARKERS = "osD^vPX*"
 _DASHES = ["-", "--", "-.", ":"]
 WIDTH = 8.0  # inches
 END_LABEL = "the name at the end of a line"  # marks those texts
+_LONGEST_WHISKER = 1.5  # times the longest bar
 _LABEL_GAP = 0.06  # between two labels in the margin, as a share of the panel's height
 
 
@@ -69,7 +71,7 @@ def ratio_text(row: pd.Series) -> str:
     high = row.get("ratio_high", np.nan)
     if not low < high < np.inf:
         return times(row["ratio"])
-    return f"{times(row['ratio'])} ({times(low)[:-1]} to {times(high)[:-1]})"
+    return str(Ratio(row["ratio"], low, high))
 
 
 def literal(text: object) -> str:
@@ -138,16 +140,15 @@ def draw_bars(
 ) -> None:
     """Bars from zero, with whiskers from `low` to `high` and the `ratio` where the table has them.
 
-    The axis is `room` times the longest bar, to leave space for the labels. It ends at `limit`, such as 100 for
-    percentages, if it would pass that.
+    A whisker that would squash the bars is cut, and ends in an arrow. The axis is `room` times the farthest end, to
+    leave space for the labels. It ends at `limit`, such as 100 for percentages, if it would pass that.
     """
     colours = [_COLOURS.get(_family(name), GREY) for name in table[by]]
     places = np.arange(len(table))
     axes.barh(places, table[value], color=colours, height=0.62)
     spread = spread and "low" in table
-    if spread:
-        axes.hlines(places, table["low"], table["high"], color=DARK, linewidth=1.2)
-    ends = table["high" if spread else value].replace(np.inf, np.nan).fillna(table[value]).fillna(0).clip(upper=limit)
+    ends = _draw_whiskers(axes, table, value) if spread else table[value]
+    ends = ends.replace(np.inf, np.nan).fillna(table[value]).fillna(0).clip(upper=limit)
     for place, (_, row), end in zip(places, table.iterrows(), ends, strict=True):
         ratio = ratio_text(row) if spread and "ratio" in table else ""
         text = "not measured" if pd.isna(row[value]) else f"{short(row[value])}   {ratio}".strip()
@@ -156,6 +157,16 @@ def draw_bars(
     right = min(ends.max() * room or 1, limit or np.inf)
     axes.set(xlabel=unit, xlim=(0, right), ylim=(len(table) - 0.5, -0.5))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda tick, _: short(tick)))
+
+
+def _draw_whiskers(axes: Axes, table: pd.DataFrame, value: str) -> pd.Series:
+    """Returns where they end."""
+    places = np.arange(len(table))
+    ends = table["high"].clip(upper=_LONGEST_WHISKER * table[value].max())
+    axes.hlines(places, table["low"], ends, color=DARK, linewidth=1.2)
+    is_cut = ends < table["high"]
+    axes.scatter(ends[is_cut], places[is_cut], marker=">", s=16, color=DARK)
+    return ends
 
 
 def bars(

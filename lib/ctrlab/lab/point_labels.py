@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.text import Annotation, Text
 from matplotlib.transforms import Bbox
 
@@ -65,7 +66,11 @@ class PointLabels(Artist):
             is_joined = line.get_linestyle() != "None" and len(path) > 1
             found.append(np.asarray(path.interpolated(40).vertices if is_joined else path.vertices))
         for marks in self._panel.collections:
-            found.append(marks.get_offset_transform().transform(marks.get_offsets()))
+            if isinstance(marks, LineCollection):  # such as `vlines` draws
+                paths = [marks.get_transform().transform_path(path) for path in marks.get_paths()]
+                found += [np.asarray(path.interpolated(40).vertices) for path in paths]
+            else:
+                found.append(marks.get_offset_transform().transform(marks.get_offsets()))
         return np.concatenate(found)
 
 
