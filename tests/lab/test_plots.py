@@ -20,6 +20,7 @@ def test_bars_give_a_ratio_with_its_interval():
 def test_a_figure_rounds_a_ratio_as_a_sentence_does():
     row = pd.Series({"ratio": 1.03, "ratio_low": 1.01, "ratio_high": 1.049})
     assert plots.ratio_text(row) == str(Ratio(*row)) == "1.03× (1.01 to 1.05)"
+    assert plots.ratio_text(row[["ratio"]]) == "1.03×"
 
 
 def test_a_very_wide_interval_is_cut_and_leaves_the_bars_their_room():
@@ -83,7 +84,7 @@ def test_a_figure_is_laid_out_for_a_phone_unless_its_labels_would_collide():
     plots.draw_lines(right, table, "x", "y")
     upper, lower = narrowed(wide).axes
     assert upper.bbox.y0 > lower.bbox.y1 and upper.figure.get_figwidth() < 0.6 * wide.get_figwidth()
-    legend = upper.get_legend()
+    legend = lower.get_legend()  # above the panel whose lines it names
     named = {text.get_text(): line.get_marker() for text, line in zip(legend.texts, legend.get_lines(), strict=True)}
     assert named == {name: style["marker"] for name, style in plots.styles(table["method"]).items()}
     assert all(text.get_visible() for text in right.texts) and "\n" not in wide.get_suptitle()

@@ -15,6 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
 from ctrlab.lab.plots import END_LABEL
+from ctrlab.lab.point_labels import PointLabels
 
 _WIDTH = 4.2  # inches. At 360 pixels, 9 points become 11 pixels.
 _LEAST_PANEL_WIDTH = 1.2
@@ -77,8 +78,9 @@ def _narrow_panel(panel: Axes, first: Axes) -> float:
             _wrap(text, 34)
     names = [label.get_text() for label in panel.get_yticklabels()]
     if not panel.yaxis_inverted() and max(map(len, names), default=0) < 10:
-        return 3.0
-    wrapped = [textwrap.wrap(name, 17, break_on_hyphens=False) for name in names]
+        has_point_labels = any(isinstance(artist, PointLabels) for artist in panel.artists)
+        return 4.2 if has_point_labels else 3.0
+    wrapped = [textwrap.wrap(name, 18, break_on_hyphens=False) for name in names]
     limits = panel.get_ylim()
     panel.set_yticks(panel.get_yticks(), ["\n".join(lines) for lines in wrapped])
     panel.set_ylim(limits)
@@ -87,6 +89,7 @@ def _narrow_panel(panel: Axes, first: Axes) -> float:
 
 def _one_legend_above(figure: Figure) -> int:
     """Legends would cover the marks, and names in the margin take half the width. Returns the lines that it needs."""
+    top = next((panel for panel in figure.axes if panel.lines or panel.get_legend()), figure.axes[0])
     handles: dict[str, Any] = {}
     for legend in [*figure.legends, *(panel.get_legend() for panel in figure.axes)]:
         if legend:
@@ -98,7 +101,6 @@ def _one_legend_above(figure: Figure) -> int:
         return 0
     names = [" ".join(name.split()) for name in handles]
     columns = 2 if max(map(len, names)) < 15 else 1
-    top = figure.axes[0]
     has_title = top.get_title() or top.get_title("left")
     above = top.transAxes + ScaledTranslation(0, 0.35 if has_title else 0, figure.dpi_scale_trans)
     legend = top.legend(handles.values(), names, loc="lower right", ncols=columns, frameon=False, fontsize=9)
@@ -120,9 +122,11 @@ def _take_end_labels(panel: Axes) -> dict[str, Line2D]:
 
 
 def _is_legible(figure: Figure) -> bool:
-    legend = figure.axes[0].get_legend()
-    texts = [*figure.texts, *(legend.texts if legend else [])]
+    texts = list(figure.texts)
     for panel in figure.axes:
+        legend = panel.get_legend()
+        if legend and legend.get_visible():
+            texts += legend.texts
         if panel.bbox.width < _LEAST_PANEL_WIDTH * figure.dpi:
             return False
         low, high = sorted(panel.get_xlim())

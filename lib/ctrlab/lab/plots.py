@@ -69,9 +69,11 @@ def ratio_text(row: pd.Series) -> str:
         return ""
     low = row.get("ratio_low", np.nan)
     high = row.get("ratio_high", np.nan)
-    if not low < high < np.inf:
-        return times(row["ratio"])
-    return str(Ratio(row["ratio"], low, high))
+    if low < high < np.inf:
+        return str(Ratio(row["ratio"], low, high))
+    if row["ratio"] == 1:
+        return "1×"
+    return str(Ratio(row["ratio"], 0, np.inf)).partition(" (")[0]
 
 
 def literal(text: object) -> str:
