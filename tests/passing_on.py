@@ -20,6 +20,6 @@ def assert_fit_to_pass_on(report, *secrets):
     for page in report.glob("*.html"):
         text = page.read_text()
         assert "<script" not in text
-        loaded = re.findall(r'(?:src|srcset)="(?!data:)([^"]+)"', text)
+        loaded = re.findall(r'src="(?!data:)([^"]+)"', text)
         linked = re.findall(r'href="(?!https://)([^#"]+)', text)
         assert [link for link in loaded + linked if not (report / unquote(html.unescape(link))).is_file()] == [], page

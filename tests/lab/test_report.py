@@ -18,6 +18,7 @@ from ctrlab.lab import notebooks
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.page import Page
 from ctrlab.lab.report.code import advised_code
+from ctrlab.lab.report.pages import synthetic_tag
 from ctrlab.lab.report.redacting import Redactor
 from ctrlab.util import sockets
 
@@ -71,6 +72,7 @@ def test_a_report_with_a_failure_and_its_repair(tmp_path, capsys, two_notebooks)
     assert f"it went wrong with 'alice ' in {log}" in printed.err
     for file in ("notebooks/01_first.ipynb", "01_first.html", "index.html"):
         assert "it went wrong" in (out / file).read_text()
+    assert (out / "01_first.html").read_text().count("<h1>") == 1
     assert "begin or end with a space" in (out / "index.html").read_text()
     assert_fit_to_pass_on(out, STALE, "alice", "secrets", tmp_path.name)
 
@@ -84,6 +86,7 @@ def test_a_report_with_a_failure_and_its_repair(tmp_path, capsys, two_notebooks)
     assert all("&lt;b&gt;$_{a$" in text and "<b>$" not in text for text in pages.values())
     first = pages["01_first"]
     assert first.index('class="finding">Use') < first.index("_bars.svg") < first.index("<details>")
+    assert '<div class="on-phone"><img src="figures/narrow/' in first and "<picture>" not in first
     assert "import" not in re.sub("<details>.*?</details>", "", first, flags=re.DOTALL)
     assert_fit_to_pass_on(out, STALE, "alice", "secrets", tmp_path.name)
     assert pd.read_csv(next(out.glob("figures/01*_bars.csv")))["method"].tolist() == ["'=1+1"]
@@ -100,6 +103,7 @@ def test_a_users_own_notebooks_and_another_log(tmp_path, monkeypatch, capsys):
     command = ["report", "log.csv", "--out", "report", "--only", "mine/01_segment.ipynb"]
     assert main([*command, "mine/my copy.ipynb", "--sparse", "a"]) == 0
     assert "read from its own folder" in (out / "01_segment.html").read_text()
+    assert (out / "01_segment.html").read_text().count("<h1>") == 1
     assert "Use log.csv (2 rows)." in (out / "index.html").read_text()
     assert json.loads((out / "results.json").read_text())["busy"] is False
     assert_fit_to_pass_on(out, STALE, tmp_path.name)
@@ -151,6 +155,19 @@ def test_paths_and_examples_are_taken_out_of_text(tmp_path, text, redacted):
     assert redactor.apply({"key": [text.format(tmp=tmp_path)]}) == {"key": [redacted or text]}
 
 
+@pytest.mark.parametrize(
+    ("footnotes", "tag"),
+    [
+        (["my synthetic log (40 rows)"], ""),
+        (["my synthetic log (40 rows) and 6,000 synthetic rows"], "partly on synthetic data"),
+        (["my synthetic log (40 rows)", "synthetic keys"], "partly on synthetic data"),
+        (["6,000 row numbers", "6,000 synthetic rows"], "on synthetic data"),
+    ],
+)
+def test_synthetic_data_is_told_from_the_log(footnotes, tag):
+    assert synthetic_tag([{"data": data} for data in footnotes], {"files": ["my synthetic log"]}) == tag
+
+
 @pytest.mark.parametrize("logs", [[], ["it's.csv"], ["../it's.csv"]])
 def test_the_front_pages_code_follows_the_advice(tmp_path, monkeypatch, logs):
     rows = "".join(f"{row % 2},t{row % 7}\n" for row in range(100))
@@ -173,6 +190,8 @@ def test_the_front_pages_code_follows_the_advice(tmp_path, monkeypatch, logs):
     assert (store.manifest["settings"]["split_by"], store.vocab.facts["min_count"]) == ("row", 5)
     assert len(pasted["batches"]) == -(-len(store.split("train")) // 10) < len(store) // 10
     assert ".." not in code and str(tmp_path) not in code
+    if "in the report's folder" in code:
+        assert sorted(os.listdir()) == ["prepared", "work"]
 
 
 @pytest.mark.parametrize("dialect", ["clean", "compressed csv"])

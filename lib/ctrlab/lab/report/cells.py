@@ -74,18 +74,23 @@ def blocks(notebook: dict[str, Any], pages: Collection[str]) -> Iterator[Block]:
 
 
 def _of_cells(notebook: dict[str, Any], pages: Collection[str]) -> Iterator[Block]:
-    for number, cell in enumerate(notebook["cells"]):
+    cells = [cell for cell in notebook["cells"] if not _has_tag(cell, "papermill-error-cell-tag")]
+    first = next((cell for cell in cells if not _has_tag(cell, "injected-parameters")), None)
+    for cell in cells:
         source = "".join(cell["source"])
-        tags = cell["metadata"].get("tags", [])
-        if "papermill-error-cell-tag" in tags or not source.strip():
+        if not source.strip():
             continue
         if cell["cell_type"] == "markdown":
-            text = re.sub(r"\A\s*# .*", "", source) if number == 0 else source
+            text = re.sub(r"\A\s*# .*", "", source) if cell is first else source
             yield _markdown(text, pages, cell.get("attachments", {}))
         elif cell["cell_type"] == "code":
-            yield Block("code", source, "parameters" if "injected-parameters" in tags else "")
+            yield Block("code", source, "parameters" if _has_tag(cell, "injected-parameters") else "")
             for output in cell["outputs"]:
                 yield from _shown(output, pages)
+
+
+def _has_tag(cell: dict[str, Any], tag: str) -> bool:
+    return tag in cell["metadata"].get("tags", [])
 
 
 def _one_fold(cells: list[Block]) -> Block:

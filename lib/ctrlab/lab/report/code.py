@@ -29,28 +29,30 @@ def advised_code(measurements: Mapping[str, Result], logs: Sequence[str], layout
         return ""
     if "split" in settings:
         loader = loader.replace("Batches(store,", 'Batches(store.split("train"),')
-    return "\n".join(["import ctrlab", "", _naming(logs), _preparing(settings | layout), loader]).strip()
+    naming, folder = _log_and_folder(logs)
+    return "\n".join(["import ctrlab", "", naming, _preparing(folder, settings | layout), loader]).strip()
 
 
 def _literal(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False) if isinstance(value, str | list) else repr(value)
 
 
-def _naming(logs: Sequence[str]) -> str:
-    """Lines that set `log`, and give away no absolute path."""
+def _log_and_folder(logs: Sequence[str]) -> tuple[str, str]:
+    """Lines that set `log` and give away no absolute path, and the folder for the new store."""
     if not logs:
-        return 'log = ctrlab.synth("synthetic-rows.tsv", rows=20_000)  # or your log\'s path'
+        return 'log = ctrlab.synth("synthetic-rows.tsv", rows=20_000)  # or your log\'s path', "advised"
     paths = [os.path.relpath(os.path.expanduser(log)) for log in logs]
     if any(Path(path).parts[:1] == ("..",) for path in paths):
-        return (
+        lines = (
             "# Run this in the report's folder, or set `log` to your log's path.\n"
             'log = [file["path"] for file in ctrlab.Store("prepared").manifest["sources"]]'
         )
-    return f"log = {_literal(paths if len(paths) > 1 else paths[0])}  # from where you made the report"
+        return lines, "work/advised"  # it holds the rows, and `work` is left out when a report is passed on
+    return f"log = {_literal(paths if len(paths) > 1 else paths[0])}  # from where you made the report", "advised"
 
 
-def _preparing(settings: dict[str, Any]) -> str:
-    arguments = ["log", '"advised"', *(f"{name}={_literal(value)}" for name, value in settings.items())]
+def _preparing(folder: str, settings: dict[str, Any]) -> str:
+    arguments = ["log", _literal(folder), *(f"{name}={_literal(value)}" for name, value in settings.items())]
     line = f"store = ctrlab.prepare({', '.join(arguments)})"
     if len(line) <= _LINE_WIDTH:
         return line

@@ -45,6 +45,16 @@ def _first_sentence_and_rest(text: str) -> tuple[str, str]:
     return (found[1], text[found.end() :]) if found else (text, "")
 
 
+def synthetic_tag(figures: list[dict[str, str]], log: dict[str, Any] | None) -> str:
+    """Whether these figures are of made-up data, by their footnotes. Those of the log begin with its file's name."""
+    name = f"{log['files'][0]} " if log else ""
+    if not any("synthetic " in figure["data"].removeprefix(name) for figure in figures):
+        return ""
+    if log and any(figure["data"].startswith(name) for figure in figures):
+        return "partly on synthetic data"
+    return "on synthetic data"
+
+
 def _environment(out: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -59,7 +69,7 @@ def _environment(out: Path) -> jinja2.Environment:
         "grouped": "{:,}".format,
         "highlighted": cells.highlighted,
         "first_sentence_and_rest": _first_sentence_and_rest,
+        "synthetic_tag": synthetic_tag,
         "narrow_file": lambda name: narrow_file(name) if (out / "figures" / narrow_file(name)).exists() else None,
     }
-    environment.tests["synthetic"] = lambda data: "synthetic " in data
     return environment
