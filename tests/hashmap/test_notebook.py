@@ -100,7 +100,7 @@ def test_a_rehearsal_runs_every_step_and_is_drawn_as_no_gpus_result(host, rerun_
     titles = [figure["title"] for figure in shown["figures"] if "gpu" in figure["name"]]
     assert len(titles) == 2 and all("rehearsal with NO GPU" in title for title in titles)
     assert "cuCollections at its best" not in shown["decision"]
-    assert any("have not yet run on a GPU" in skipped for skipped in shown["skipped"])
+    assert any("the folder that `recorded` names has none" in skipped for skipped in shown["skipped"])
 
 
 def test_the_notebook_on_the_stand_in(host, run_notebook, monkeypatch):

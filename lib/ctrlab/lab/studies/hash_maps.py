@@ -53,7 +53,7 @@ def race_advice(race: Comparison, keys: int) -> str:
     elif beats("pandas", "ctrlab"):
         advice = "So at this size, stay with pandas."
     else:
-        advice = "This run cannot tell that either is the faster at both."
+        advice = "This run cannot tell that either is faster at both inserting and finding."
     return f"{race_finding(race)}, on {keys:,} synthetic keys. {advice}"
 
 
@@ -111,11 +111,12 @@ def _rate_text(row: Mapping[str, float]) -> str:
 
 def load_finding(race: Comparison) -> str:
     lighter, fuller = race.runs
-    sentences = []
-    for name in ("find", "miss"):
-        slowing = race.ratio(lighter, fuller, name)
-        sentences.append(f"an int64 {name} takes {slowing} as long{_with_doubt(slowing)}")
-    return f"At a load of 0.9 instead of 0.8, {'; '.join(sentences)}."
+    hit = race.ratio(lighter, fuller, "find")
+    miss = race.ratio(lighter, fuller, "miss")
+    return (
+        f"At a load of 0.9 instead of 0.8, finding an int64 key takes {hit} as long{_with_doubt(hit)}. "
+        f"A miss takes {miss} as long{_with_doubt(miss)}."
+    )
 
 
 def curves(race: Comparison, column: str, x: str, value: str) -> pd.DataFrame:

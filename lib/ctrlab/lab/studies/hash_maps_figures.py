@@ -14,7 +14,7 @@ _BUCKET_SLOTS = 4
 
 def probing(buckets: Sequence[Sequence[int]], key: int, path: Sequence[int], reads: pd.DataFrame) -> Figure:
     misses = reads[reads["method"] == "stride, miss"].set_index("load")["reads"]
-    title = f"Load costs misses most: {misses[0.5]:.1f} reads at a load of 0.5, and {misses[0.95]:.1f} at 0.95"
+    title = f"With a stride, a miss reads {misses[0.5]:.1f} buckets at a load of 0.5, and {misses[0.95]:.1f} at 0.95"
     figure, (left, right) = plots.canvas(title, panels=2, height=3.6)
     _draw_search(left, buckets, key, path)
     plots.draw_lines(right, reads, "load", "reads", ylog=2)

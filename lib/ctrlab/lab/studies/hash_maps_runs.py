@@ -13,14 +13,17 @@ from ctrlab.baselines.hashmaps import Bench, Workload, benchmark_keys
 from ctrlab.hashmap import StaticMap
 from ctrlab.hashmap.cpu_kernels import EMPTY
 from ctrlab.hashmap.layout import FULLEST, PAGE_BUCKETS, Array
+from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Measurement
 from ctrlab.store import Store
+from ctrlab.store.vocab import MISSING
 from ctrlab.util.splitmix import mix
 
 _BUCKET_SLOTS = 4  # for int64
 _SLOT_BYTES = 16
 _CHECKED_ON_THE_CPU = 50_000  # keys
 _WIDE_CALLS = 31
+_FEWEST_TOKENS = 10_000  # with fewer, a call's time is mostly its set-up
 _PRIME = 2_654_435_761  # multiplying by it scatters positions, and keeps them distinct
 
 
@@ -76,7 +79,8 @@ def limit_of_reads(bench: Bench, slots: int, count: int) -> Callable[[], Measure
 def wide_workload(bench: Bench, slots: int, seed: int) -> Workload:
     count = int(FULLEST * slots) // _WIDE_CALLS * _WIDE_CALLS
     work = workload(bench, "uniform", count, "int64", slots, seed)
-    wide_run(bench, slots, 4, bench.workload(work.keys[:_WIDE_CALLS]))  # compiles
+    repeating = work.keys[:_WIDE_CALLS] % 2  # a key that is already there takes a kernel of its own
+    wide_run(bench, slots, 4, bench.workload(repeating))  # compiles
     return work
 
 
@@ -121,6 +125,12 @@ def yardstick_run(bench: Bench, slots: int, width: int, work: Workload) -> Measu
     return {"insert": len(work.keys) / inserting, "find": len(work.keys) / finding}
 
 
+def rows_to_number(inputs: Inputs) -> Inputs:
+    if inputs.is_synthetic or np.count_nonzero(inputs.whole[: inputs.rows].sparse) >= _FEWEST_TOKENS:
+        return inputs
+    return inputs.synthetic()
+
+
 def token_keys(store: Store, rows: int) -> Array:
     """A 64-bit key for each token of the first rows, row by row. The same string has another key in each column."""
     ids = store[:rows].sparse
@@ -129,4 +139,4 @@ def token_keys(store: Store, rows: int) -> Array:
         used, uses = np.unique(ids[:, number], return_inverse=True)
         words = np.array(store.vocab[name].decode(used), object)
         columns.append(pd.util.hash_array(words, categorize=False).view(np.int64)[uses] + number)
-    return np.stack(columns, axis=1).ravel()
+    return np.stack(columns, axis=1)[ids != MISSING]
