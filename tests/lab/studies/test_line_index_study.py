@@ -31,8 +31,8 @@ def test_converting_is_advised_only_if_it_surely_beats_the_best_reader_of_text(m
 @pytest.mark.parametrize(
     ("npy", "words"),
     [
-        ([7, 7, 7], "times holds."),
-        ([50, 50, 50], "does not hold: over plain Python, the gain runs from 6.0× (6.0 to 6.0) to 50× (50 to 50)."),
+        ([7, 7, 7], "As claimed, a binary format is 5 to 10 times as fast."),
+        ([50, 50, 50], "throughout. Over plain Python, the gain runs from 6.0× (6.0 to 6.0) to 50× (50 to 50),"),
         ([2, 2, 2], "does not hold"),
         ([6, 30, 12], "cannot tell"),
     ],

@@ -13,7 +13,7 @@ from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Comparison, Ratio
 from ctrlab.lab.page import Page
 from ctrlab.lab.studies import sketches
-from ctrlab.lab.studies.phrases import as_fast_as, percent
+from ctrlab.lab.studies.phrases import about_the_text, as_fast_as, percent
 
 _PLAIN_TEXT = "Python: text"
 _TEXT_READERS = (_PLAIN_TEXT, "ctrlab: text")
@@ -53,14 +53,15 @@ def _binary_gains(formats: Mapping[str, Comparison]) -> list[Ratio]:
 def judge_claim(formats: Mapping[str, Comparison]) -> str:
     """Whether binary formats are 5 to 10 times as fast as plain Python on text, however they are asked."""
     gains = _binary_gains(formats)
-    claim = f"claim of {_CLAIMED_LEAST} to {_CLAIMED_MOST} times"
+    claim = f"a binary format is {_CLAIMED_LEAST} to {_CLAIMED_MOST} times as fast"
     if all(gain.low >= _CLAIMED_LEAST and gain.high <= _CLAIMED_MOST for gain in gains):
-        return f"The {claim} holds."
+        return f"As claimed, {claim}."
     if not any(gain.high < _CLAIMED_LEAST or gain.low > _CLAIMED_MOST for gain in gains):
-        return f"This run cannot tell whether the {claim} holds."
+        return f"This run cannot tell whether {claim}, as claimed."
     least = min(gains, key=lambda gain: gain.value)
     most = max(gains, key=lambda gain: gain.value)
-    return f"The {claim} does not hold: over plain Python, the gain runs from {least} to {most}."
+    spread = f"Over plain Python, the gain runs from {least} to {most}, by format and by how rows are asked for."
+    return f"The claim that {claim} does not hold throughout. {spread}"
 
 
 def fork_finding(wrong: float, broken: float) -> str:
@@ -83,7 +84,8 @@ def show_building(page: Page, timings: Comparison, large: Inputs) -> None:
     table = timings.table(baseline)
     title = f"ctrlab indexes lines {as_fast_as(timings.ratio('ctrlab', baseline), 'NumPy')}"
     figure = plots.bars(table, title, "lines a second, and ratio to NumPy")
-    page.figure("building", figure, table, f"The text is in memory. {timings.note}", large.description)
+    note = f"{about_the_text(large)} {timings.note}"
+    page.figure("building", figure, table, note, large.description)
 
 
 def show_fork(page: Page, verdicts: Comparison) -> pd.DataFrame:

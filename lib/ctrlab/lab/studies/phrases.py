@@ -1,5 +1,6 @@
 """Pieces of sentences that stay true whatever was measured."""
 
+from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Ratio
 
 
@@ -7,6 +8,11 @@ def as_fast_as(ratio: Ratio, baseline: str) -> str:
     """Ends a sentence, such as one that begins "ctrlab reads"."""
     doubt = ", so this run cannot tell which is faster" if ratio.includes(1) else ""
     return f"{ratio} as fast as {baseline}{doubt}"
+
+
+def about_the_text(timed: Inputs) -> str:
+    """For the footnote of a speed."""
+    return f"The text is in memory. {timed.text_note}" if timed.is_rewritten else "The text is in memory."
 
 
 def counted(number: int, noun: str) -> str:

@@ -12,7 +12,7 @@ from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Comparison
 from ctrlab.lab.page import Page
 from ctrlab.lab.studies import sketches
-from ctrlab.lab.studies.phrases import as_fast_as, counted, percent
+from ctrlab.lab.studies.phrases import about_the_text, as_fast_as, counted, percent
 from ctrlab.logs import SEGMENT_LINES
 
 IdleShare = Callable[[int, int, int], float]  # of the total rows, the lines in a segment, and the readers
@@ -108,7 +108,7 @@ def show_speed(page: Page, timings: Comparison, lines: int, large: Inputs) -> No
     table = timings.table(baseline="split -l")
     title = f"ctrlab writes segments {as_fast_as(timings.ratio('ctrlab: files', 'split -l'), 'split -l')}"
     figure = plots.bars(table, title, "rows a second, and ratio to split -l")
-    note = f"Segments of {counted(lines, 'line')}. The text is in memory. {timings.note}"
+    note = f"Segments of {counted(lines, 'line')}. {about_the_text(large)} {timings.note}"
     page.figure("speed", figure, table, note, large.description)
     ranges = timings.ratio("ctrlab: byte ranges", "Python: byte ranges")
     page.say(f"It finds the byte ranges alone {as_fast_as(ranges, 'the Python loop')}.")

@@ -18,7 +18,7 @@ from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Comparison, Estimate
 from ctrlab.lab.page import Page
 from ctrlab.lab.studies import sketches
-from ctrlab.lab.studies.phrases import as_fast_as, counted, percent
+from ctrlab.lab.studies.phrases import about_the_text, as_fast_as, counted, percent
 from ctrlab.store.vocab import MISSING, RESERVED, UNKNOWN, Column, Vocab
 
 FEWEST_ROWS = 100
@@ -182,9 +182,9 @@ def show_growth(page: Page, tokens_so_far: NDArray[np.int64], source: Inputs) ->
     table = table[table["tokens"] > 0]
     recent = table[table["rows"] >= source.rows / 2]
     exponent = float(np.polyfit(np.log(recent["rows"]), np.log(recent["tokens"]), 1)[0])
-    title = f"It keeps growing: twice the rows bring {2**exponent:.2f} times the tokens"
+    title = f"The vocabulary keeps growing: twice the rows bring {2**exponent:.2f} times the tokens"
     if 2**exponent < 1.01:
-        title = "It has all but stopped growing: twice the rows bring under 1% more tokens"
+        title = "The vocabulary has all but stopped growing: twice the rows bring under 1% more tokens"
     figure = plots.lines(table, title, "rows", "tokens", "rows read", "distinct tokens", "data", 10, 10)
     note = f"Tokens are counted by column and summed. The rate is fitted from row {recent['rows'].iloc[0]:,} on."
     page.figure("growth", figure, table, note, source.description)
@@ -268,7 +268,8 @@ def show_speed(
     figure, (left, right) = plots.canvas(title, panels=2, height=3.3, sharey=True, width_ratios=[2, 1])
     plots.draw_bars(left, table, "rate", "rows a second, and ratio to the best peer", room=1.9)
     plots.draw_bars(right, table, "peak_gb", "peak private memory (GB)", spread=False)
-    note = f"{timings.note} The text is in memory. Imports and compilation are not timed. Memory is of one run. "
+    note = f"{timings.note} {about_the_text(large)} "
+    note += "Imports and compilation are not timed. Memory is of one run. "
     note += f"The Python loops ran on {counted(few.rows, 'row')}."
     page.figure("speed", figure, table, note, large.description)
 
