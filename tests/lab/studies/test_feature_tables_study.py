@@ -7,9 +7,10 @@ import pyarrow as pa
 import pytest
 
 from ctrlab.features import ParquetDataset
+from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Comparison
 from ctrlab.lab.studies import feature_tables as study
-from ctrlab.lab.studies.feature_tables_data import Requests
+from ctrlab.lab.studies.feature_tables_data import Requests, has_tokens
 
 STEADY = [100, 101, 99, 100]
 NOISY = [60, 300, 90, 200]  # faster on average, but not surely
@@ -62,8 +63,14 @@ def test_a_default_is_left_only_for_a_clear_gain(other, threads, hashing):
 def test_noise_is_called_noise(other, is_unclear):
     sharing = Comparison.of({"flat": STEADY, "compressed": other})
     finding = study.sharing_finding(sharing, pd.DataFrame({"file_bytes": [10, 4]}), 8)
-    assert "40% of the disk" in finding and ("cannot tell" in finding) == is_unclear
-    assert ("cannot tell" in study.saving_advice(Comparison.of({1: STEADY, 100: other}))) == is_unclear
+    assert "40% of the space" in finding and ("cannot tell" in finding) == is_unclear
+
+
+@pytest.mark.parametrize(
+    ("default", "advice"), [(FAST, "only if that is worth the price"), (STEADY, "So set it."), (NOISY, "cannot tell")]
+)
+def test_saving_at_every_step_is_advised_outright_only_if_it_is_shown_to_be_free(default, advice):
+    assert advice in study.saving_advice(Comparison.of({1: STEADY, 100: default}))
 
 
 def test_a_request_shares_a_history_of_items_so_far():
@@ -75,10 +82,19 @@ def test_a_request_shares_a_history_of_items_so_far():
         assert row["crosses"] == [f"{item}_{row['item']}" for item in row["history"]]
 
 
+@pytest.mark.filterwarnings("ignore::ctrlab.DataWarning")
+@pytest.mark.parametrize("site", ["news", ""])
+def test_a_column_of_empty_fields_gives_no_history(tmp_path, site):
+    (tmp_path / "log.csv").write_text(f"click,site\n0,\n1,{site}\n")
+    inputs = Inputs(str(tmp_path / "log.csv"), tmp_path, 100, layout={"label": "click", "sparse": ["site"]})
+    assert has_tokens(inputs) == bool(site)
+
+
 def test_the_notebook(rerun_notebook):
     results = rerun_notebook("07_feature_tables", repeats=2)
     tables = {name: pd.DataFrame(rows) for name, rows in results["tables"].items()}
     assert results["decision"].startswith("On 6,000 synthetic rows")
+    assert "With `save_interval=1`, a restart repeats no row. It reads at" in results["decision"]
     kinds = tables["kinds"].set_index("feature")[["values", "offsets"]]
     assert kinds.loc["ids"].tolist() == ["[7, 8, 9]", "[0, 2, 2, 3, 3]"]
     toy = [str(results["values"][name]) for name in ("toy_values", "toy_offsets")]

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ctrlab.features import RaggedTensor
 from ctrlab.lab.measure import Comparison, Ratio
+from ctrlab.lab.studies.phrases import counted, percent
 
 DEFAULTS = {"read_threads_num": 4, "prefetch": 1}  # of ParquetDataset
 Contests = Mapping[str, Comparison]  # by the columns that were read
@@ -74,9 +75,9 @@ def speed_note(contests: Contests, distinct: Mapping[str, float], batch_size: in
         f"Means of at least {rounds} runs in turn, with 95% intervals." if rounds > 1 else "One run gives no interval."
     )
     busy = " The machine was busy with other work." if any(contest.busy for contest in contests.values()) else ""
-    shares = " and ".join(f"{share:.0%} of {name}" for name, share in distinct.items())
+    shares = " and ".join(f"{percent(share)} of {name}" for name, share in distinct.items())
     hashing = f" pyfarmhash uses one thread. Distinct in a row group: {shares}." if "crosses" in contests else ""
-    return f"Warm cache, batches of {batch_size:,}.{hashing} {runs}{busy}"
+    return f"The file is in memory. Batches of {counted(batch_size, 'row')}.{hashing} {runs}{busy}"
 
 
 def reader_advice(contests: Contests, data: str, is_stand_in: bool) -> str:
@@ -128,7 +129,8 @@ def settings_advice(sweeps: Sequence[Comparison]) -> str:
 def hashing_advice(hashing: Comparison) -> str:
     choice = hashing.choose("while reading")
     if choice.verdict == "better":
-        return f"Hash after reading, which runs at {choice.gain} the speed of hashing while reading."
+        gain = f"with no training step, that runs at {choice.gain} the speed of hashing while reading"
+        return f"Hash after reading if the training loop has time to spare: {gain}."
     if choice.verdict == "no gain":
         return f"Hash while reading: hashing afterwards runs at {choice.gain} of that speed."
     return f"Hash while reading: this run cannot tell whether hashing afterwards gains, at {choice.gain} the speed."
@@ -139,24 +141,24 @@ def sharing_finding(sharing: Comparison, sizes: pd.DataFrame, request_rows: int)
     speed = sharing.ratio("compressed", "flat")
     doubt = ", which this run cannot tell from no change" if speed.includes(1) else ""
     return (
-        f"With {request_rows} rows a request, a compressed table takes "
-        f"{compressed['file_bytes'] / flat['file_bytes']:.0%} of the disk and reads at {speed} the speed{doubt}"
+        f"With {counted(request_rows, 'row')} a request, a compressed table takes "
+        f"{compressed['file_bytes'] / flat['file_bytes']:.0%} of the space and reads at {speed} the speed{doubt}"
     )
 
 
 def saving_advice(by_interval: Comparison) -> str:
-    verdicts = {
-        "better": "That is the price of repeating nothing.",
-        "no gain": "So it costs nothing that matters.",
-        "cannot tell": "This run cannot tell whether it costs anything.",
-    }
-    verdict = verdicts[by_interval.choose(1).verdict]
-    return f"`save_interval=1` reads at {by_interval.ratio(1, 100)} the speed of the default, 100. {verdict}"
+    advice = {
+        "better": "Set it only if that is worth the price.",
+        "no gain": "So set it.",
+        "cannot tell": "This run cannot tell whether it slows the reading.",
+    }[by_interval.choose(1).verdict]
+    speed = f"It reads at {by_interval.ratio(1, 100)} the speed of the default, 100."
+    return f"With `save_interval=1`, a restart repeats no row. {speed} {advice}"
 
 
 def training(losses: Sequence[float], rows: int, data: str) -> str:
     return (
-        f"Over {len(losses)} steps on {rows:,} rows, taken from {data}, the log loss of batches not yet seen goes from "
-        f"{losses[0]:.3f} to {np.mean(losses[-8:]):.3f}. That shows only that the parts fit: "
+        f"Over {counted(len(losses), 'step')} on {counted(rows, 'row')}, taken from {data}, the log loss of batches "
+        f"not yet seen goes from {losses[0]:.3f} to {np.mean(losses[-8:]):.3f}. That shows only that the parts fit: "
         "a made-up history predicts nothing."
     )

@@ -17,6 +17,10 @@ from ctrlab.store import Store
 GROUP_ROWS = 65_536
 
 
+def has_tokens(inputs: Inputs) -> bool:
+    return inputs.is_synthetic or bool(inputs.whole[: inputs.rows].sparse.any())
+
+
 def working_folder(inputs: Inputs) -> Path:
     """The tables are large, but any cell may be run again, so they go only when the kernel does."""
     folder = inputs.scratch / "feature_tables"
