@@ -9,7 +9,7 @@ import pytest
 import ctrlab
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.studies import vertical_federated as study
-from ctrlab.lab.studies.vertical_federated_runs import Trial, obstacle
+from ctrlab.lab.studies.vertical_federated_runs import Trial, obstacle, rows_to_train_on
 from ctrlab.training.metrics import auc
 
 
@@ -80,7 +80,8 @@ def test_fewer_bits_must_be_shown_to_be_harmless():
     full = made_up("federated", 1.0, setting=32)
     harmful = made_up("federated", 0.3, setting=1)
     unclear = made_up("federated", 1.0, setting=2, noise_seed=1)  # as good, but with a wide interval
-    harmless = [full._replace(setting=bits) for bits in (4, 8)]
+    harmless = [made_up("federated", 1.0, setting=bits) for bits in (4, 8)]
+    no_smaller = full._replace(setting=8)
 
     def finding(*packed):
         return study.bits_finding(study.against(full, [*packed, full]), 0.003)
@@ -88,6 +89,7 @@ def test_fewer_bits_must_be_shown_to_be_harmless():
     assert finding(harmful, unclear, *harmless).startswith("4-bit numbers")
     assert finding(harmful, unclear).startswith("This run cannot tell")
     assert finding(harmful).startswith("Every width that was tried costs more than 0.003 AUC")
+    assert finding(no_smaller).startswith("No width that was tried cuts the traffic")
 
 
 def test_no_bar_of_the_histogram_holds_both_signs():
@@ -105,3 +107,8 @@ def test_a_log_that_cannot_be_used_is_told_why(tmp_path, rows, clicks, why):
     log.write_text("".join(f"{int(number < clicks)}{line[1:]}" for number, line in enumerate(lines)))
     found = obstacle(Inputs(str(log), tmp_path, rows), seed=0)
     assert why in found if why else not found
+
+
+@pytest.mark.parametrize(("rows", "party_rows", "used"), [(30, 5000, 5000), (30, 30, 1000), (2000, 5000, 2000)])
+def test_synthetic_rows_are_never_too_few_to_score(tmp_path, rows, party_rows, used):
+    assert rows_to_train_on(Inputs("", tmp_path, rows), "", party_rows).rows == used

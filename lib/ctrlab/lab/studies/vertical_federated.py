@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ctrlab.federated import leader_columns
 from ctrlab.lab.measure import Estimate, mean_of
+from ctrlab.lab.studies.phrases import percent
 from ctrlab.lab.studies.vertical_federated_runs import Trial
 from ctrlab.store import Store
 
@@ -104,19 +105,18 @@ def pooling(store: Store, federated: Trial, centralised: Trial) -> str:
     )
 
 
-def fewest_bits(widths: pd.DataFrame, tolerance: float) -> int:
-    """That are shown to cost less than `tolerance`. An interval that merely includes zero does not show that."""
-    return int(min([FULL_BITS, *widths["setting"][widths["low"] > -tolerance]]))
-
-
 def bits_finding(widths: pd.DataFrame, tolerance: float) -> str:
-    bits = fewest_bits(widths, tolerance)
-    packed = widths[widths["setting"] < FULL_BITS]
-    if bits < FULL_BITS:
-        row = packed[packed["setting"] == bits].iloc[0]
-        sizes = f"from {widths['bytes'].iloc[-1]:.1f} to {row['bytes']:.1f} bytes a row"
-        return f"{bits}-bit numbers cut the traffic {sizes}, and change AUC by {_gain(row):+z.4f}"
-    if len(packed) and (packed["high"] < -tolerance).all():
+    """The last row is uncompressed. An interval that merely includes zero does not show that a width is harmless."""
+    full_bytes = widths["bytes"].iloc[-1]
+    smaller = widths[widths["bytes"] < full_bytes]  # in a small batch, a longer header outweighs the saving
+    if smaller.empty:
+        return f"No width that was tried cuts the traffic, so send all {FULL_BITS} bits"
+    harmless = smaller[smaller["low"] > -tolerance]
+    if len(harmless):
+        row = harmless.nsmallest(1, "setting").iloc[0]
+        sizes = f"from {full_bytes:.1f} to {row['bytes']:.1f} bytes a row"
+        return f"{row['setting']:g}-bit numbers cut the traffic {sizes}, and change AUC by {_gain(row):+z.4f}"
+    if (smaller["high"] < -tolerance).all():
         return f"Every width that was tried costs more than {tolerance:g} AUC, so send all {FULL_BITS} bits"
     return f"This run cannot tell whether fewer bits cost less than {tolerance:g} AUC, so send all {FULL_BITS}"
 
@@ -167,7 +167,7 @@ def decision(data: str, obstacle: str, sides: pd.DataFrame, recovered: float, tr
             "Leave it out and run again, before you rely on any of this."
         )
         return " ".join(sentences)
-    sentences.append(f"With no defence, the follower reads {recovered:.0%} of the labels off the gradients.")
+    sentences.append(f"With no defence, the follower reads {percent(recovered)} of the labels off the gradients.")
     if sides.set_index("method").loc["federated", "low"] > 0:
         sentences += [f"{defence_finding(trades)}.", f"{bits}."]
     else:

@@ -83,7 +83,7 @@ def trade_off(table: pd.DataFrame, title: str) -> Figure:
         axes.vlines(part["leak_auc"], part["low"], part["high"], color=colour, alpha=0.3, linewidth=1.5)
         axes.plot(part["leak_auc"], part["gain"], marker, color=colour, markersize=7, label=method)
     axes.set(xlabel="leak AUC (0.5: the follower learns nothing; 1: every label)", ylabel=_OVER_ALONE)
-    axes.set_xlim(0.48, 1.1)
+    axes.set(xlim=(0.48, 1.1), xticks=np.linspace(0.5, 1, 6))  # the room past 1 is for names
     axes.margins(y=0.12)
     axes.legend(frameon=False, ncols=3, loc="lower left", bbox_to_anchor=(0, 1), fontsize=9)
     points = [(row.name or row.method, row.leak_auc, row.gain, _LOOKS[row.method][0]) for row in table.itertuples()]

@@ -48,6 +48,12 @@ def obstacle(inputs: Inputs, seed: int) -> str:
     return ""
 
 
+def rows_to_train_on(given: Inputs, obstacle: str, party_rows: int) -> Inputs:
+    if obstacle or given.rows < _FEWEST_ROWS:
+        return given.synthetic(max(party_rows, _FEWEST_ROWS))
+    return given
+
+
 def configure(name: str, batch_size: int, bits: int | None, privacy: dict[str, Any] | None) -> Config:
     """A file of `parties/`, with these settings. Only the leader has `privacy`."""
     folder = Path("parties") if Path("parties/leader.yaml").exists() else shipped("notebooks") / "parties"
