@@ -53,7 +53,9 @@ def test_the_defence_that_leaks_least_is_advised_only_if_it_beats_training_alone
     decision = decide(alone, federated, useless, useful, leaky)
     assert decision.startswith("On 9 synthetic rows, the follower's columns raise AUC by 0.1")
     assert "With label DP at eps 1 the leak AUC falls to 0.73 (" in decision
-    assert "No defence that was tried is shown" in decide(alone, federated, useless, leaky)
+    undefended = decide(alone, federated, useless, leaky)
+    assert "No defence that was tried is shown" in undefended
+    assert "So federate only if" in undefended and "So federate only if" not in decision
 
 
 @pytest.mark.parametrize(

@@ -169,7 +169,10 @@ def decision(data: str, obstacle: str, sides: pd.DataFrame, recovered: float, tr
         return " ".join(sentences)
     sentences.append(f"With no defence, the follower reads {percent(recovered)} of the labels off the gradients.")
     if sides.set_index("method").loc["federated", "low"] > 0:
-        sentences += [f"{defence_finding(trades)}.", f"{bits}."]
+        sentences.append(f"{defence_finding(trades)}.")
+        if best_defence(trades) is None:
+            sentences.append("So federate only if the follower may know the labels.")
+        sentences.append(f"{bits}.")
     else:
         sentences.append("So train alone, which leaks nothing, unless more rows show a gain.")
     return " ".join(sentences)
