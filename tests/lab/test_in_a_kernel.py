@@ -77,6 +77,6 @@ def test_a_watched_cell_draws_its_bar_in_one_output_and_empties_it(monkeypatch, 
     with progress.progress("parsing", 10, "rows") as bar:
         bar.delay = bar.mininterval = 0
         bar.update(5)
-    assert "parsing:  50%" in drawn[0]["text/plain"]
+    assert "parsing:  50%" in drawn[0]["text/plain"] and "| 5/10 rows [" in drawn[0]["text/plain"]
     assert not any(drawn[-1].values())
     assert capsys.readouterr() == ("", "")

@@ -45,6 +45,8 @@ class _CellBar(_Bar):
 def progress(task: str, total: int | None, unit: str, quiet: bool = False) -> Any:
     """Work that ends within two seconds shows nothing, and nor does a notebook that nobody is watching."""
     style = {"desc": task, "unit": f" {unit}", "unit_scale": True, "delay": 2, "mininterval": 0.5, "leave": False}
+    if total and total < 1000:  # not "2.00/24.0 [1.06s/ runs]"
+        style["bar_format"] = "{l_bar}{bar}| {n}/{total}{unit} [{elapsed}<{remaining}]"
     kernel = notebook_kernel()
     if kernel is None:
         return _Bar(total=total, disable=quiet, **style)

@@ -50,12 +50,14 @@ def compare(
         raise UsageError("compare needs at least one method")
     run_seconds = min(_RUN_SECONDS, seconds / (repeats * len(keys)))
     runs: dict[Any, list[Measurement]] = {key: [] for key in keys}
-    with progress("measuring", None, "runs") as bar:
+    with progress("measuring", (warm_up + repeats) * len(keys), "runs") as bar:
         for key in keys if warm_up else []:
             _run(methods[key], 0, before_each, value)
             bar.update()
         with watching() as load:
             for round_number in _rounds(repeats, seconds):
+                if round_number >= repeats:
+                    bar.total += len(keys)
                 first = round_number % len(keys)  # so that no method always has the same place in its round
                 for key in keys[first:] + keys[:first]:
                     runs[key].append(_run(methods[key], run_seconds, before_each, value))
