@@ -104,11 +104,13 @@ def outcome(skill, file_order_skill, rows=4000, seeds=4):
         (outcome(0.5, 0.45, rows=14), "cannot tell", "cannot tell"),  # the seeds agree, but there are 7 clicks
         (outcome(0.5, 0.2, seeds=1), "cannot tell", "too few runs"),
         (outcome(9, 5), "cannot tell", "leak the label"),
+        (outcome(-0.3, 0), "cannot tell", "learnt too little"),
+        (outcome(0, 0.8), "better", "try file order"),  # only file order beats guessing
     ],
 )
 def test_what_the_scores_support(found, verdict, words):
     assert found.verdict(AS_IT_IS, "file order") == verdict and words in found.conclusion
-    assert ("may be chance" in found.findings(AS_IT_IS)) != found.is_too_good
+    assert ("may be chance" in found.findings(AS_IT_IS)) != bool(found.flaw)
     assert found.verdict(AS_IT_IS, "block") == "cannot tell"  # a tie
     assert ("file order scored" in draw.training(found).get_suptitle()) == (verdict != "cannot tell")
 

@@ -190,7 +190,7 @@ class Advice:
         if choice.verdict == "better":
             return f"Set `threads={choice.pick}`, which runs at {choice.gain} the default's rate."
         if choice.verdict == "no gain":
-            return "Keep the default `threads`: no other number is faster."
+            return "Keep the default `threads`: no other number is over 5% faster."
         return "Keep the default `threads`: this run cannot tell that another number is faster."
 
     def code(self, store: Path, batch_size: int) -> str:

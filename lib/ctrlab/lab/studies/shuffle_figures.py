@@ -71,8 +71,8 @@ def _in_brief(outcome: Outcome, log: str) -> str:
 
 def training(outcome: Outcome) -> Figure:
     title = f"Against a true shuffle, {_in_brief(outcome, AS_IT_IS)}; on a sorted log, {_in_brief(outcome, SORTED)}"
-    if outcome.is_too_good:
-        title = "The columns seem to leak the label, so these scores cannot tell the orders apart"
+    if outcome.flaw:
+        title = f"These scores cannot tell the orders apart: {outcome.flaw}"
     figure, panels = plots.canvas(title, 2, 3.2, sharey=True)
     table = outcome.table().set_index(["log", "order"])
     for panel, log in zip(panels, (AS_IT_IS, SORTED), strict=True):

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Estimate, mean_of
 from ctrlab.lab.studies.shuffle import ORDERS
+from ctrlab.lab.studies.start import guessing_loss
 from ctrlab.store import Store
 from ctrlab.training.metrics import auc, row_losses
 from ctrlab.util.checks import whole_number
@@ -123,9 +124,23 @@ class Outcome:
         scores = [auc(self.labels, predicted) or 0 for predicted in self.predictions[AS_IT_IS, "global"]]
         return bool(np.mean(scores) >= _LEAKING_AUC)
 
+    @property
+    def _guessing_loss(self) -> float:
+        return guessing_loss(float(self.labels.mean()))
+
+    @property
+    def flaw(self) -> str:
+        """Why the scores say nothing about the orders, if they do not."""
+        if self.is_too_good:
+            return "the model predicts almost perfectly, so its columns seem to leak the label"
+        best_loss = min(self._losses(AS_IT_IS, order).mean() for order in ORDERS)
+        if best_loss >= self._guessing_loss:
+            return "the model learnt too little to beat always guessing the click rate"
+        return ""
+
     def verdict(self, log: str, order: str) -> str:
         difference = self.difference(log, order)
-        if self.is_too_good or difference.includes(0):
+        if self.flaw or difference.includes(0):
             return "cannot tell"
         return "worse" if difference.value > 0 else "better"
 
@@ -148,31 +163,30 @@ class Outcome:
 
     def findings(self, log: str) -> str:
         endings = {
-            "cannot tell": "which a leak makes meaningless" if self.is_too_good else "which may be chance",
+            "cannot tell": "which proves nothing here" if self.flaw else "which may be chance",
             "worse": "which is worse",
             "better": "which is better",
         }
         reference = self._losses(log, "global").mean()
         sentences = [f"On the log {log}, the global order has a log loss of {reference:.3f}."]
+        if log == AS_IT_IS:
+            sentences.append(f"Always guessing the click rate gives {self._guessing_loss:.3f}.")
         for order in CHALLENGERS:
             name = {"file order": "File order", "reservoir": "The reservoir", "block": "The block order"}[order]
             change = self.difference(log, order)
-            sentences.append(f"{name} changes it by {change:+.3f}, {endings[self.verdict(log, order)]}.")
+            sentences.append(f"{name} changes the loss by {change:+.3f}, {endings[self.verdict(log, order)]}.")
         return " ".join(sentences)
 
     @property
     def conclusion(self) -> str:
-        if self.is_too_good:
-            return (
-                f"On {self.data} the model predicts the label almost perfectly, which suggests that its columns leak "
-                "the label, so this run cannot tell whether shuffling matters."
-            )
+        leaks = f" Training left out what seems to leak the label: {', '.join(self.leaks)}." if self.leaks else ""
+        if self.flaw:
+            return f"On {self.data}, {self.flaw}. This run cannot tell whether shuffling matters.{leaks}"
         endings = {
             "cannot tell": "so this run cannot tell whether shuffling matters there",
             "worse": "so shuffling helps",
             "better": "so try file order in the last epoch",
         }
-        leaks = f" Training left out what seems to leak the label: {', '.join(self.leaks)}." if self.leaks else ""
         change = self.difference(AS_IT_IS, "file order")
         ending = endings[self.verdict(AS_IT_IS, "file order")]
         return f"On {self.data}, not shuffling changes the log loss on later rows by {change:+.3f}, {ending}.{leaks}"
