@@ -54,6 +54,12 @@ def test_it_runs_on_a_tiny_table_with_one_kind_of_column(layout, tmp_path, capsy
     assert "too few steps" in capsys.readouterr().out
 
 
+def test_it_learns_on_a_log_without_tokens(tmp_path, capsys):
+    (tmp_path / "ads.csv").write_text("won,price\n" + ("1,9\n" + "0,0\n" * 9) * 2000)
+    run_here(data=tmp_path / "ads.csv", out=tmp_path, layout={"label": "won", "dense": ["price"]})
+    assert "has learnt something" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("offsets", "verdict"),
     [([-0.05, -0.06], "has learnt"), ([0.05, 0.06], "still worse"), ([-0.1, 0.09], "cannot be told")],
