@@ -61,6 +61,8 @@ def test_a_wrong_path_says_where_it_was_looked_for(lab, tmp_path):
     assert f"train.txt: no such file, folder or pattern in {tmp_path / 'notebooks'}. Give" in str(nowhere.value)
     with pytest.raises(ctrlab.DataError, match=r"Did you mean \.\./my \*\.csv\?"):
         Inputs("my *.csv", "out", 10)
+    with pytest.raises(ctrlab.DataError, match=r"Did you mean ~/criteo/train\.txt\?"):
+        Inputs("~criteo/train.txt", "out", 10)
     with pytest.raises(ctrlab.UsageError, match="a path in quotes"):
         Inputs(2026, "out", 10)
     assert not os.path.exists("out")

@@ -73,6 +73,8 @@ def absolute(log: str) -> str:
 
 def require_log(log: str) -> None:
     """`prepare` would not say where it looked, and a notebook's folder is seldom the one that a reader expects."""
+    if os.path.expanduser(log).startswith("~"):
+        raise DataError(f"{log}: no such home folder. Did you mean ~/{log[1:]}?")
     path = local_path(log)
     if _is_found(path):
         return
