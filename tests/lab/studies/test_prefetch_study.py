@@ -87,6 +87,12 @@ def test_waiting_stays_within_the_whole_time():
     assert draw.waiting(table, 10).axes[0].get_xlim() == (0, 100)
 
 
+def test_a_wide_interval_does_not_flatten_the_figure_of_settings():
+    race = advice().race
+    wild = Comparison.of({setting: [1, 4] for setting in race.runs}, by=Setting._fields)
+    assert draw.knobs(wild).axes[0].get_ylim() == pytest.approx((0, 4))
+
+
 def test_a_sweep_always_has_torchs_defaults():
     assert [setting[1:3] for setting in study.sweep(MAP_STYLE, [0], [8])] == [(0, 0), (2, 2), (2, 8)]
     with pytest.raises(UsageError, match="prefetch_factors"):

@@ -52,7 +52,7 @@ def knobs(race: Comparison) -> Figure:
     title = f"For the map-style recipe, adding workers {_gain(workers)}, and a deeper queue {_gain(depth)}"
     figure, (left, right) = plots.canvas(title, 2, sharey=True)
     ends = []
-    for loader, name, marks in ((MAP_STYLE, "map-style", "o-"), (MENDED, "reservoir,\nmended", "s--")):
+    for loader, name, marks in ((MAP_STYLE, "map-style", "o-"), (MENDED, "reservoir", "s--")):
         colour = plots.RED if loader == MAP_STYLE else plots.DARK
         _draw_sweep(left, race, prefetch.by_workers(race, loader), "workers", marks, colour)
         depths = prefetch.by_depth(race, loader)
@@ -61,7 +61,8 @@ def knobs(race: Comparison) -> Figure:
     plots.scale(left)
     plots.scale(right, xlog=2)
     left.set_xticks([setting.workers for setting in prefetch.by_workers(race, MAP_STYLE)])
-    left.set(xlabel=f"num_workers, at prefetch_factor {prefetch.USUAL_DEPTH}", ylabel="rows a second", ylim=(0, None))
+    left.set(xlabel=f"num_workers, at prefetch_factor {prefetch.USUAL_DEPTH}", ylabel="rows a second")
+    left.set_ylim(0, min(left.get_ylim()[1], 2 * prefetch.grid(race).rate.max()))  # a wide band would flatten the lines
     right.set(xlabel=f"prefetch_factor, at num_workers {depth.pick.workers}")
     plots.label_ends(right, ends)
     return figure
