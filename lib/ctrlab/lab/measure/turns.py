@@ -6,7 +6,6 @@ and ranges, over a fixed number of runs.
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from numbers import Real
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -87,8 +86,8 @@ def _run(method: Method, least_seconds: float, before_each: Callable[[], object]
         stop = time.perf_counter()
         if isinstance(result, Mapping):
             return result
-        if not isinstance(result, Real):
-            raise UsageError(f"a method must return how many items it handled, not a {type(result).__name__}")
+        if result is None:
+            raise UsageError("a method must return how many items it handled, and one returned None")
         items += result
         on_the_clock += stop - start
         if on_the_clock and stop - began >= least_seconds:
