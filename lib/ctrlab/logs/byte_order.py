@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ctrlab.logs.keys import Bytes, Words, leading_word, string_buffers
 from ctrlab.util.native import get, kernel, put, shift_right
+from ctrlab.util.sorting import sort_words
 
 _MOST_DIGITS = 16
 
@@ -32,7 +33,7 @@ def in_byte_order(tokens: pa.Array, positions: Words) -> Words:
 
     words = np.empty(len(positions), np.int64)
     _pack(offsets, data, positions, shared, weights, words)
-    words.sort()
+    sort_words(words, ignored_bits=position_bits)
     order = words & ((1 << position_bits) - 1)
     words >>= position_bits
     as_next = np.flatnonzero(words[:-1] == words[1:])
