@@ -100,8 +100,10 @@ def check(seed):
     parser.read(io.BufferedReader(io.BytesIO(text)))
     blocks = list(parser.blocks())  # these texts make one block at most
     assert [row[:2] for block in blocks for row in block.bad] == (bad if policy == "skip" else bad[:1]), seed
-    if blocks and (policy == "skip" or not bad):
+    if blocks:
         (block,) = blocks
+        if bad and policy != "skip":
+            rows, _ = plain(b"\n".join(text.split(b"\n")[: bad[0][0] - 1]), layout, policy == "pad")
         expected = np.array([numbers for numbers, _ in rows], np.float32).reshape(len(rows), len(layout.numbers))
         assert block.numbers.T.tobytes() == expected.tobytes(), seed
         for column in range(len(layout.sparse)):

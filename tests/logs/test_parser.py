@@ -72,3 +72,11 @@ def test_ordinary_spellings_never_reach_the_plain_parser(monkeypatch, form):
     parser.space(len(text))[:] = np.frombuffer(text, np.uint8)
     (block,) = parser.blocks()
     assert block.numbers.T.tobytes() == expected.tobytes()
+
+
+def test_a_token_that_begins_with_a_nul_after_a_bad_row_is_not_followed():
+    text = b"1\ta-long-token\n7\tx\n1\t\0abcdefg\n"
+    parser = Parser(Layout.plain(True, (), ("c",)))
+    parser.space(len(text))[:] = np.frombuffer(text, np.uint8)
+    (block,) = parser.blocks()
+    assert (block.rows, [row.line for row in block.bad]) == (1, [2])

@@ -92,7 +92,7 @@ class Parser:
         return self._size
 
     def blocks(self) -> Iterator[Block]:
-        """Unless bad rows are to be skipped, a block names only its first, and then its rows mean nothing."""
+        """Unless bad rows are to be skipped, a block names only its first, and has only the rows before it."""
         stop = MARGIN + self._size
         if self._size and self._text[stop - 1] != ord("\n"):
             self._text[stop] = ord("\n")
@@ -121,8 +121,11 @@ class Parser:
                 bad = self._parse_doubtful(rows, shadow, has_long)
                 padded = int(np.count_nonzero(self._flags[:rows] & PADDED))
             kept: Any = slice(None)
-            if bad:
+            if bad and self._skip:
                 kept = ~np.isin(self._places[:rows, LINE], [row.line for row in bad])
+            elif bad:
+                # Later rows were not settled. A token there that begins with a NUL would pass for a reference.
+                kept = self._places[:rows, LINE] < bad[0].line
             numbers = self._numbers[:, :rows][:, kept]
             keys = [
                 Keys.of_text(words[kept], self._text if long else None)
