@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from logs_by_hand import plain_vocabulary
 
 import ctrlab
-from ctrlab.logs import parser
+from ctrlab.logs import detect_layout, parser
 from ctrlab.preparing import chunks, pages, parse, run
 from ctrlab.preparing.tasks import SharedJobs, on_threads
 
@@ -179,6 +179,15 @@ def test_more_files_than_may_be_open_are_one_part_and_one_chunk(tmp_path, monkey
     assert len(jobs) == 1
     assert_is_plainly(store, rows, rows)
     assert ctrlab.verify(store).every_byte
+
+
+def test_a_long_log_with_a_given_layout_may_have_an_empty_file(tmp_path, whole, monkeypatch):
+    monkeypatch.setattr("ctrlab.preparing.cutting.PART_BYTES", 0)
+    files = [tmp_path / "full", tmp_path / "empty"]
+    write(files[0], ROWS, "tsv")
+    files[1].touch()
+    layout = detect_layout(files[0], dense="price")
+    assert ctrlab.prepare(files, tmp_path / "store", layout=layout, sync=False).fingerprint == whole.fingerprint
 
 
 def test_compressed_files_that_are_a_part_each_are_parsed_at_once(tmp_path, cut, whole, monkeypatch):

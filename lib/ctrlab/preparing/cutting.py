@@ -130,4 +130,7 @@ def split_span(span: Span, most_bytes: int) -> Iterator[Span]:
 def _whole(source: Source) -> Span:
     if source.group_bytes:
         return Span(source, 0, len(source.group_bytes))
-    return Span(source, source.layout.start, None if source.is_compressed else source.fingerprint["bytes"])
+    if source.is_compressed:
+        return Span(source, source.layout.start, None)
+    size = source.fingerprint["bytes"]
+    return Span(source, min(source.layout.start, size), size)  # a given layout's header may be longer than the file
