@@ -25,7 +25,7 @@ def local_path(path: PathLike) -> Path:
     """Expands `~`, and refuses a URL, which would otherwise become a folder called `s3:`."""
     if _URL.match(os.fspath(path)):
         raise UsageError(f"{path} is a URL, and ctrlab uses local files only. Give a path on a disk or a mount.")
-    return Path(path).expanduser()
+    return Path(os.path.expanduser(path))  # as in a shell, `~name` stays if there is no such user
 
 
 def digest(*facts: object) -> str:
