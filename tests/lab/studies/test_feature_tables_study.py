@@ -40,6 +40,13 @@ def test_the_reader_is_set_against_the_best_plain_way(ours, advice):
     assert advice in decision and "Your log has too few rows" in decision
 
 
+@pytest.mark.parametrize(
+    ("rows", "batch_size", "batches"), [(65_536, 4096, 16), (5000, 4096, 16), (524_288, 3000, 168), (0, 100_000, 1)]
+)
+def test_the_plain_ways_get_credit_for_all_that_they_hash(rows, batch_size, batches):
+    assert study.plain_batches(rows, batch_size) == batches
+
+
 def test_without_pyfarmhash_nothing_is_said_of_lists():
     numbers = Comparison.of({"ctrlab": FAST, "pyarrow": STEADY})
     assert study.reader_advice({"numbers": numbers}, "rows", is_stand_in=False).endswith("lists were not compared.")

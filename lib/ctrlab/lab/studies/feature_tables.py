@@ -1,5 +1,6 @@
 """What notebook 07 concludes, and the tables that it shows."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ctrlab.baselines.features import DECODE_ROWS
 from ctrlab.features import RaggedTensor
 from ctrlab.lab.measure import Comparison, Ratio
 from ctrlab.lab.studies.phrases import counted, percent
@@ -45,6 +47,12 @@ def kinds(stored: Mapping[str, Any], features: Mapping[str, Any]) -> pd.DataFram
 def batch_bytes(batch: Sequence[Mapping[str, Any]]) -> int:
     pieces = (_parts(feature) for group in batch for feature in group.values())
     return sum(values.nbytes + sum(level.nbytes for level in offsets) for values, offsets, _ in pieces)
+
+
+def plain_batches(rows: int, batch_size: int) -> int:
+    """The plain ways hash many batches at once. Stopping among those would charge them for rows that do not count."""
+    at_once = max(1, DECODE_ROWS // batch_size)
+    return at_once * max(1, math.ceil(rows / DECODE_ROWS))
 
 
 def _best_peer(contest: Comparison) -> str:

@@ -172,6 +172,8 @@ def decision(data: str, obstacle: str, sides: pd.DataFrame, recovered: float, tr
         sentences.append(f"{defence_finding(trades)}.")
         if best_defence(trades) is None:
             sentences.append("So federate only if the follower may know the labels.")
+        else:
+            sentences.append("At a leak AUC of 0.5, the follower would learn nothing.")
         sentences.append(f"{bits}.")
     else:
         sentences.append("So train alone, which leaks nothing, unless more rows show a gain.")
