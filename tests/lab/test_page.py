@@ -69,6 +69,14 @@ def test_a_picture_is_small_and_not_exported(tmp_path, shown):
     assert len(base64.b64decode(shown[-1]["image/png"])) < 30_000
 
 
+def test_a_bars_long_label_is_not_cut_off(tmp_path, shown):
+    table = pd.DataFrame({"method": ["a name that takes a good half of the figure's width"], "rate": 13_700})
+    table = table.assign(low=9000, high=19_000, ratio=1.05, ratio_low=0.83, ratio_high=1.33)
+    figure = plots.bars(table, "Title", "rows")
+    Page("01_first", tmp_path, "rows").picture(figure, "A bar")
+    assert figure.axes[0].texts[0].get_window_extent().x1 <= figure.bbox.x1
+
+
 def test_a_table_is_shown_for_reading(tmp_path, shown):
     table = TABLE.assign(method=["<b>", None], ratio=[1, 2.44], ratio_low=[1, 2.11], ratio_high=[1, 2.66])
     page = Page("01_first", tmp_path, "rows")

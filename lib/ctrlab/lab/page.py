@@ -30,6 +30,7 @@ from ctrlab.util.files import PathLike, local_path, write_json
 # has its own idea of `out` still writes where the report looks.
 PAGE_VARIABLE = "CTRLAB_PAGE"
 BUSY = "The machine was busy with other work, so do not rely on the speeds. Run it again when the machine is idle."
+_MOST_LAYOUTS = 3
 _DPI = 150
 _SHOWN_DPI = 95  # in a notebook, so that a figure of the usual width fits its column
 
@@ -81,8 +82,11 @@ def _show_image(png: bytes, alt: str, **about: str) -> None:
 def _as_png(figure: Figure) -> bytes:
     """Leaves the layout fixed. It would shift a little with each drawing, and a second export would differ."""
     fonts.choose(figure)
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=_DPI)
+    for _ in range(_MOST_LAYOUTS):  # a bar's label moves with its panel, so one layout can leave it cut off
+        png = io.BytesIO()
+        figure.savefig(png, format="png", dpi=_DPI)
+        if figure.get_tightbbox().x1 <= figure.get_figwidth():
+            break
     figure.set_layout_engine("none")
     return png.getvalue()
 
