@@ -14,7 +14,7 @@ from passing_on import assert_fit_to_pass_on
 import ctrlab
 from ctrlab import UsageError
 from ctrlab.cli import main
-from ctrlab.lab import notebooks
+from ctrlab.lab import kernel, notebooks
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.page import Page
 from ctrlab.lab.report.code import advised_code
@@ -153,6 +153,15 @@ def test_a_choice_that_cannot_run_is_refused_at_once(tmp_path, monkeypatch, caps
 def test_paths_and_examples_are_taken_out_of_text(tmp_path, text, redacted):
     redactor = Redactor(tmp_path / "my report", None, [tmp_path / "my notes"])
     assert redactor.apply({"key": [text.format(tmp=tmp_path)]}) == {"key": [redacted or text]}
+
+
+def test_the_folders_above_a_log_that_is_a_folder_are_taken_out(tmp_path, monkeypatch):
+    log = tmp_path / "my secrets/logs"
+    (log / "monday").mkdir(parents=True)
+    (log / "monday/part-0").write_text(as_text(criteo_rows(5)))
+    monkeypatch.setattr(kernel, "execute", lambda notebook, target, *_: write_notebook(target))
+    main(["report", str(log), "--out", str(tmp_path / "report"), "--only", "1"])
+    assert json.loads((tmp_path / "report/results.json").read_text())["parameters"]["01_segment"]["data"] == "…/logs"
 
 
 @pytest.mark.parametrize(

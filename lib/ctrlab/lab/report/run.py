@@ -53,7 +53,8 @@ def make_report(
 
     started = time.perf_counter()
     store = prepare(logs, out / "prepared", **layout) if logs else None
-    redactor = Redactor(out, store, [notebook.path.parent for notebook in notebooks])
+    given_paths = [*map(local_path, logs), *(notebook.path for notebook in notebooks)]
+    redactor = Redactor(out, store, [path.parent for path in given_paths])
     report: folder.Report = {
         "version": folder.VERSION,
         "preset": preset,
