@@ -1,8 +1,10 @@
 import base64
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from ctrlab.lab import page as page_module
 from ctrlab.lab import plots
@@ -72,9 +74,9 @@ def test_a_picture_is_small_and_not_exported(tmp_path, shown):
 def test_a_bars_long_label_is_not_cut_off(tmp_path, shown):
     table = pd.DataFrame({"method": ["a name that takes a good half of the figure's width"], "rate": 13_700})
     table = table.assign(low=9000, high=19_000, ratio=1.05, ratio_low=0.83, ratio_high=1.33)
-    figure = plots.bars(table, "Title", "rows")
-    Page("01_first", tmp_path, "rows").picture(figure, "A bar")
-    assert figure.axes[0].texts[0].get_window_extent().x1 <= figure.bbox.x1
+    Page("01_first", tmp_path, "rows").figure("bar", plots.bars(table, "Title", "rows"), table)
+    right_edge = np.array(Image.open(tmp_path / "figures/01_bar.png"))[:, -1]
+    assert (right_edge == 255).all()
 
 
 def test_a_table_is_shown_for_reading(tmp_path, shown):

@@ -97,3 +97,10 @@ def test_twin_axes_are_not_taken_for_two_panels():
     figure, (axes,) = plots.canvas("Title")
     axes.twinx()
     assert narrowed(figure) is None
+
+
+def test_bars_with_long_names_and_intervals_still_fit_a_phone():
+    table = pd.DataFrame({"method": ["read_threads_num=1", "read_threads_num=4 (default)"], "rate": 1.77e6})
+    table = table.assign(low=1e6, high=3e6, ratio=1.17, ratio_low=0.073, ratio_high=1.85)
+    (axes,) = narrowed(plots.bars(table, "Title", "rows a second")).axes
+    assert axes.get_yticklabels()[0].get_text() == "read_threads_num=1"

@@ -14,7 +14,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
-from ctrlab.lab.plots import END_LABEL
+from ctrlab.lab.plots import END_LABEL, settle
 from ctrlab.lab.point_labels import PointLabels
 
 _WIDTH = 4.2  # inches. At 360 pixels, 9 points become 11 pixels.
@@ -40,8 +40,7 @@ def narrowed(wide: Figure) -> Figure | None:
     figure.set_layout_engine("constrained", w_pad=0.1, h_pad=0.08)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that a panel has no room, which is checked below
-        figure.draw_without_rendering()
-    figure.set_layout_engine("none")
+        settle(figure)
     return figure if _is_legible(figure) else None
 
 

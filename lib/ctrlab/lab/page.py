@@ -23,14 +23,17 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from ctrlab.lab import fonts, measure, plots, shipped
+from ctrlab.lab.measure.comparison import WORTH_WHEN_BUSY
 from ctrlab.lab.narrow import narrowed
 from ctrlab.util.files import PathLike, local_path, write_json
 
 # A report sets this to OUT/NAME. So a renamed copy of a notebook keeps off its original's files, and a notebook that
 # has its own idea of `out` still writes where the report looks.
 PAGE_VARIABLE = "CTRLAB_PAGE"
-BUSY = "The machine was busy with other work, so do not rely on the speeds. Run it again when the machine is idle."
-_MOST_LAYOUTS = 3
+BUSY = (
+    "The machine was busy with other work, so do not rely on the speeds. Where that disturbed a comparison, "
+    f"advice needed a gain of {WORTH_WHEN_BUSY:g}×. Run it again when the machine is idle."
+)
 _DPI = 150
 _SHOWN_DPI = 95  # in a notebook, so that a figure of the usual width fits its column
 
@@ -82,12 +85,9 @@ def _show_image(png: bytes, alt: str, **about: str) -> None:
 def _as_png(figure: Figure) -> bytes:
     """Leaves the layout fixed. It would shift a little with each drawing, and a second export would differ."""
     fonts.choose(figure)
-    for _ in range(_MOST_LAYOUTS):  # a bar's label moves with its panel, so one layout can leave it cut off
-        png = io.BytesIO()
-        figure.savefig(png, format="png", dpi=_DPI)
-        if figure.get_tightbbox().x1 <= figure.get_figwidth():
-            break
-    figure.set_layout_engine("none")
+    plots.settle(figure)
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=_DPI)
     return png.getvalue()
 
 

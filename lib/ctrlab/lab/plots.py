@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.markers import CARETRIGHT
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from ctrlab.lab import fonts
@@ -44,6 +45,7 @@ _MARKERS = "osD^vPX*"
 _DASHES = ["-", "--", "-.", ":"]
 WIDTH = 8.0  # inches
 END_LABEL = "the name at the end of a line"  # marks those texts
+_MOST_LAYOUTS = 4
 _LONGEST_WHISKER = 1.5  # times the longest bar
 _LABEL_GAP = 0.06  # between two labels in the margin, as a share of the panel's height
 
@@ -116,6 +118,15 @@ def canvas(title: str, panels: int = 1, height: float = 4.0, **sharing: Any) -> 
     return figure, axes
 
 
+def settle(figure: Figure) -> None:
+    """Lays the figure out for good. A bar's label moves with its panel, so one pass can leave it cut off."""
+    for _ in range(_MOST_LAYOUTS):
+        figure.draw_without_rendering()
+        if figure.get_tightbbox().x1 <= figure.get_figwidth():
+            break
+    figure.set_layout_engine("none")
+
+
 def footnote(figure: Figure, text: str) -> None:
     figure.supxlabel(literal(textwrap.fill(text, 135)), x=0.01, ha="left", fontsize=7.5, color="#555555")
 
@@ -167,7 +178,7 @@ def _draw_whiskers(axes: Axes, table: pd.DataFrame, value: str) -> pd.Series:
     ends = table["high"].clip(upper=_LONGEST_WHISKER * table[value].max())
     axes.hlines(places, table["low"], ends, color=DARK, linewidth=1.2)
     is_cut = ends < table["high"]
-    axes.scatter(ends[is_cut], places[is_cut], marker=">", s=16, color=DARK)
+    axes.scatter(ends[is_cut], places[is_cut], marker=CARETRIGHT, s=25, linewidths=0, color=DARK)
     return ends
 
 
