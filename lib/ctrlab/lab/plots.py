@@ -15,7 +15,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.markers import CARETRIGHT
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from ctrlab.lab import fonts
@@ -178,7 +177,7 @@ def _draw_whiskers(axes: Axes, table: pd.DataFrame, value: str) -> pd.Series:
     ends = table["high"].clip(upper=_LONGEST_WHISKER * table[value].max())
     axes.hlines(places, table["low"], ends, color=DARK, linewidth=1.2)
     is_cut = ends < table["high"]
-    axes.scatter(ends[is_cut], places[is_cut], marker=CARETRIGHT, s=25, linewidths=0, color=DARK)
+    axes.scatter(ends[is_cut], places[is_cut], marker=">", s=25, linewidths=0, color=DARK)
     return ends
 
 
