@@ -112,10 +112,10 @@ def test_ranks_share_the_rows(root, monkeypatch, equal_ranks, counts):
 
 
 def test_an_id_is_never_rounded(tmp_path):
-    log = write_log(tmp_path / "log", [["1", "23159457", *[""] * 12, *["68fd1e64"] * 26]])
+    log = write_log(tmp_path / "log", [["1", "23159457", *[""] * 12, *["4be07c9a"] * 26]])
     with pytest.raises(ctrlab.Error, match=r"dtype=torch\.float64"):
-        recipes.IterableCriteoDataset([log], 1, {"68fd1e64": 2**24 + 1})
-    ((x, _),) = recipes.IterableCriteoDataset([log], 1, {"68fd1e64": 2**24 + 1}, dtype=torch.float64)
+        recipes.IterableCriteoDataset([log], 1, {"4be07c9a": 2**24 + 1})
+    ((x, _),) = recipes.IterableCriteoDataset([log], 1, {"4be07c9a": 2**24 + 1}, dtype=torch.float64)
     assert x.tolist() == [23159457] + [0] * 12 + [2**24 + 1] * 26
 
 

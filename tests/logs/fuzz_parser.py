@@ -22,7 +22,7 @@ NUMBERS = """
     \\N \\n NULL None n/A #N/A <NA> -nan +nan nul nulls |n TRUE False 1e-40 7.0064923216240853e-46 0e999 1e-130 1234,567
 """.split()  # noqa: SIM905
 TOKENS = [
-    "68fd1e64",
+    "4be07c9a",
     "ffffffff",
     "a",
     "a\0",

@@ -196,7 +196,7 @@ def test_a_bad_line_within_the_limit_is_skipped_however_long_its_escapes(tmp_pat
     ("warning", "rows"),
     [
         ("label is constant", [["0", *row[1:]] for row in ROWS]),
-        ("begin or end with a space", [*ROWS, [*ROWS[0][:-1], "68fd1e64 "]]),
+        ("begin or end with a space", [*ROWS, [*ROWS[0][:-1], "4be07c9a "]]),
         ("marks thousands", [[row[0], "1.382", *["7"] * 12, *row[14:]] for row in ROWS]),
         ("2.87E.05, in C26", [*ROWS, [*ROWS[0][:-1], "2.87E+05"]]),
     ],
