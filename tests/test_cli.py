@@ -57,7 +57,7 @@ def test_days_come_in_natural_order_after_a_shell_has_listed_them(run, tmp_path)
 def test_layout_options_and_warnings(run, tmp_path):
     write_log(tmp_path / "log", [HEADER, *criteo_rows(30), ["oops"]], ",")
     status, out, err = run("prepare log --out store --dense I1 I2 --sparse C1,C2* --ignore C20 --on-bad-row skip")
-    assert status == 0 and "1 skipped; 2 dense and 8 sparse" in out and "ctrlab: warning: skipped 1 bad rows" in err
+    assert status == 0 and "1 skipped; 2 dense and 8 sparse" in out and "ctrlab: warning: skipped 1 bad row;" in err
 
 
 @pytest.mark.parametrize(

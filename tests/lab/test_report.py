@@ -203,6 +203,14 @@ def test_the_front_pages_code_follows_the_advice(tmp_path, monkeypatch, logs):
         assert sorted(os.listdir()) == ["prepared", "work"]
 
 
+@pytest.mark.parametrize(("role", "values"), [("sparse", ["a", None, " ", "a"]), ("dense", [1.5, None, None, 2])])
+@pytest.mark.filterwarnings("ignore:tokens in c begin or end")
+def test_a_log_of_one_column_keeps_its_empty_rows_as_text(tmp_path, role, values):
+    pd.DataFrame({"c": values}).to_parquet(tmp_path / "log.parquet")
+    inputs = Inputs(str(tmp_path / "log.parquet"), tmp_path / "out", rows=9, layout={role: ["c"]})
+    assert len(inputs.prepared()) == 4
+
+
 @pytest.mark.parametrize("dialect", ["clean", "compressed csv"])
 def test_notebooks_get_the_head_of_any_log_as_plain_text(tmp_path, dialect):
     rows = criteo_rows(50)
@@ -210,6 +218,7 @@ def test_notebooks_get_the_head_of_any_log_as_plain_text(tmp_path, dialect):
     (tmp_path / "log").write_bytes(text)
     inputs = Inputs(str(tmp_path / "log"), tmp_path / "out", rows=30)
     assert inputs.description == "log (the first 30 of 50 rows)" and inputs.is_rewritten == (dialect != "clean")
+    assert inputs.whole_description == "log (50 rows)"
     assert inputs.layout.is_criteo and inputs.at_size() is inputs
     assert_holds(inputs.prepared(), rows[:30])
     assert_holds(inputs.head(7).prepared(), rows[:7])

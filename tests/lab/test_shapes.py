@@ -111,7 +111,8 @@ def test_results_are_kept_between_runs_and_shown_with_their_intervals(command, t
         "| 8 gzip files | 0.80× (0.70 to 1.20) | 0.25× |",
     ]
     assert len(json.loads((tmp_path / "shapes.json").read_text())["results"]) == 4
-    assert "0.8× to 2.4×" in shapes.draw(results).get_suptitle()
+    title = " ".join(shapes.draw(results).get_suptitle().split())
+    assert "0.8× to 2.4×" in title and title.endswith("1 cannot be told from a tie")
 
 
 def test_only_chooses_experiments_and_shapes(command):

@@ -62,14 +62,22 @@ class Inputs:
 
     @property
     def description(self) -> str:
+        return self._describe(self.rows)
+
+    @property
+    def whole_description(self) -> str:
+        return self._describe(self.total_rows)
+
+    def _describe(self, rows: int) -> str:
         if self.is_synthetic:
-            return f"{self.rows:,} synthetic rows"
+            return f"{rows:,} synthetic rows"
         first, *others = self.whole.manifest["sources"]
         name = Path(first["path"]).name
         if others:
             name += f" and {len(others)} more"
-        share = f"the first {self.rows:,} of " if self.rows < self.total_rows else ""
-        return f"{name} ({share}{self.total_rows:,} rows)"
+        share = f"the first {rows:,} of " if rows < self.total_rows else ""
+        unit = "row" if self.total_rows == 1 else "rows"
+        return f"{name} ({share}{self.total_rows:,} {unit})"
 
     @property
     def layout(self) -> Layout:
@@ -89,9 +97,7 @@ class Inputs:
         """For a notebook that measures raw text."""
         if not self.is_rewritten:
             return "The text is measured as it is."
-        return (
-            "This log is not one plain tab-separated file, so its rows were written out as one, and that is measured."
-        )
+        return "Not every peer can read this log as it is, so a clean tab-separated copy of its rows is measured."
 
     @cached_property
     def text(self) -> Path:
@@ -179,4 +185,5 @@ def _as_text(store: Store, start: int, stop: int) -> bytes:
         tokens = column.tokens.take(np.ascontiguousarray(ids)).cast(pa.string())
         fields.append(pc.replace_substring_regex(tokens, r"[\t\r\n]", "_"))
     lines = pc.binary_join_element_wise(*fields, "\t").to_pylist()
-    return "".join(f"{line}\n" for line in lines).encode()
+    # With one column, a missing value would leave a blank line, which is no row.
+    return "".join(f"{line if line.strip(' ') else 'nan'}\n" for line in lines).encode()

@@ -38,5 +38,6 @@ def data_warnings(contents: Manifest, merged: list[Merged], vocab_given: bool, c
         files = few([path.name for path in counted_before], 8)
         found.append(f"the vocabulary had counted {files} before, so no row there was counted now")
     if skipped := contents["skipped"]:
-        found.append(f"skipped {skipped:,} bad rows; the store's bad_rows.jsonl lists them with their lines")
+        what = "1 bad row" if skipped == 1 else f"{skipped:,} bad rows"
+        found.append(f"skipped {what}; the store's bad_rows.jsonl lists each with its line")
     return found

@@ -72,6 +72,9 @@ def draw(results: pd.DataFrame) -> Figure:
     lowest = plots.times(speeds["value"].min())
     highest = plots.times(speeds["value"].max())
     title = f"On {len(speeds)} shapes of log, prepare has {lowest} to {highest} the best peer's speed"
+    ties = (~((speeds["low"] > 1) | (speeds["high"] < 1))).sum()
+    if ties:
+        title += f"; {ties} cannot be told from a tie"
     figure, panels = plots.canvas(title, panels=2, height=1.9 + 0.32 * len(speeds), sharey=True)
     tables = {"Speed over the peer's": speeds, "Peak memory over the peer's": _quantity(results, "memory_over_peer")}
     for panel, (unit, table) in zip(panels, tables.items(), strict=True):

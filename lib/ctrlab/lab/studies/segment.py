@@ -158,4 +158,4 @@ def show_balance(page: Page, job: Job, inputs: Inputs) -> None:
     panels[0].set_ylabel("time idle (%)")
     note = "Computed, for whole segments dealt in turn. "
     note += f"A dotted line is the size chosen for {counted(job.readers, 'reader')}."
-    page.figure("balance", figure, table, note)
+    page.figure("balance", figure, table, note, inputs.whole_description)

@@ -187,6 +187,8 @@ def show_growth(page: Page, tokens_so_far: NDArray[np.int64], source: Inputs) ->
         title = "The vocabulary has all but stopped growing: twice the rows bring under 1% more tokens"
     figure = plots.lines(table, title, "rows", "tokens", "rows read", "distinct tokens", "data", 10, 10)
     note = f"Tokens are counted by column and summed. The rate is fitted from row {recent['rows'].iloc[0]:,} on."
+    if source.total_rows > source.rows:
+        note += " The last point is of the whole log."
     page.figure("growth", figure, table, note, source.description)
     return exponent
 
