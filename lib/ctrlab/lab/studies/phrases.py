@@ -1,5 +1,6 @@
 """Pieces of sentences that stay true whatever was measured."""
 
+from ctrlab.lab import plots
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Ratio
 
@@ -17,6 +18,11 @@ def about_the_text(timed: Inputs) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def in_bytes(count: float) -> str:
+    size = plots.short(count, 3)
+    return f"{size} bytes" if size[-1].isdigit() else f"{size[:-1]} {size[-1]}B"
 
 
 def percent(share: float) -> str:

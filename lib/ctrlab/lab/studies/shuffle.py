@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from ctrlab.lab import plots
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Choice, Comparison, Estimate, Ratio
+from ctrlab.lab.studies.phrases import in_bytes
 from ctrlab.lab.studies.supply import keeps_up, speedup
 from ctrlab.loading.batches import MOST_THREADS
 from ctrlab.store import Store
@@ -106,7 +106,7 @@ class Plan:
 
     def describe(self, is_synthetic: bool) -> str:
         store = f"the store of {self.rows:,} synthetic rows" if is_synthetic else "your log's store"
-        sizes = f"{store} takes {plots.short(self.store_bytes)}B of {plots.short(self.memory_bytes)}B of memory"
+        sizes = f"{store} takes {in_bytes(self.store_bytes)} of {in_bytes(self.memory_bytes)} of memory"
         if self.fits:
             return f"Shuffle the whole log, with `ctrlab.Batches` in its global order: {sizes}."
         buffer = f"a buffer of {self.settings['buffer_size']:,} rows"

@@ -18,7 +18,7 @@ from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Comparison, Estimate
 from ctrlab.lab.page import Page
 from ctrlab.lab.studies import sketches
-from ctrlab.lab.studies.phrases import about_the_text, as_fast_as, counted, percent
+from ctrlab.lab.studies.phrases import about_the_text, as_fast_as, counted, in_bytes, percent
 from ctrlab.store.vocab import MISSING, RESERVED, UNKNOWN, Column, Vocab
 
 FEWEST_ROWS = 100
@@ -95,8 +95,7 @@ def _points(share: Estimate) -> str:
 
 
 def _embedding_size(ids: int, embedding_dim: int) -> str:
-    size = plots.short(ids * embedding_dim * _FLOAT_BYTES, 3)
-    return f"{size} bytes" if size[-1].isdigit() else f"{size[:-1]} {size[-1]}B"
+    return in_bytes(ids * embedding_dim * _FLOAT_BYTES)
 
 
 def advise(inputs: Inputs, thresholds: Sequence[Threshold], most_lost: float, embedding_dim: int) -> Advice:
