@@ -80,3 +80,12 @@ def test_a_watched_cell_draws_its_bar_in_one_output_and_empties_it(monkeypatch, 
     assert "parsing:  50%" in drawn[0]["text/plain"] and "| 5/10 rows [" in drawn[0]["text/plain"]
     assert not any(drawn[-1].values())
     assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.slow
+def test_the_kernels_own_log_stays_off_the_terminal(tmp_path, capfd):
+    cell = new_code_cell("get_ipython().kernel.log.error('KeyboardInterrupt caught in kernel.')")
+    metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+    nbformat.write(new_notebook(cells=[cell], metadata=metadata), tmp_path / "in.ipynb")
+    assert kernel.execute(tmp_path / "in.ipynb", tmp_path / "out.ipynb", {}) is None
+    assert "KeyboardInterrupt" not in capfd.readouterr().err

@@ -36,6 +36,8 @@ def execute(
                 language="python",
                 cwd=folder and str(folder),
                 progress_bar=False,
+                # Jupyter interrupts a kernel before it stops it, and one that is still tidying logs that as an error.
+                extra_arguments=["--IPKernelApp.log_level=CRITICAL"],
                 kernel_manager_class=_kernel_manager(sockets, variables or {}),
             )
         except papermill.PapermillExecutionError as error:
