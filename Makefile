@@ -24,12 +24,12 @@ notebooks: .venv/.has-peers $(CUPY)
 	@$(BIN)/python scripts/refresh_notebooks.py $(ARGS)
 
 # Where Python may not save bytecode, each of the tests' processes would compile the library again without compileall.
+# mypy uses one core, so it runs beside the tests.
 test: .venv/.has-dev .venv/.tried-psi $(CUPY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/python -m compileall -q lib
-	$(PYTEST) $(ARGS)
+	$(BIN)/mypy & $(PYTEST) $(ARGS); tests=$$?; wait $$! && exit $$tests
 
 quick: .venv/.has-dev $(CUPY)
 	$(PYTEST) -m "not slow" $(ARGS)
@@ -46,11 +46,13 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ctrlab needs Python 3.11 or later: set PYTHON=")'
 	$(PYTHON) -m venv .venv
 
-# One stamp for each extra of pyproject.toml that is installed.
+# One stamp for each extra of pyproject.toml that is installed. pip would make bytecode on one core, and for tests too.
+# Like pip, we pass over files that this Python cannot compile.
 .venv/.has-%: pyproject.toml constraints.txt | $(BIN)/python
 	@case $* in peers|dev|cuda12|cuda13) ;; *) echo "GPU must be cuda12 or cuda13, not $*" >&2; exit 2;; esac
 	@echo "Installing ctrlab[$*] into .venv" >&2
-	@$(INSTALL) -e ".[$*]"
+	@$(INSTALL) --no-compile -e ".[$*]"
+	@$(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ .venv/lib || true
 	@touch $@
 
 # Its wheels are for x86-64 Linux with glibc 2.35 or later and for Arm Macs, up to Python 3.13.
