@@ -8,6 +8,7 @@ To try one page: `pytest tests/test_docs.py -k batches`.
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -27,6 +28,7 @@ BLOCK = re.compile(
     r"(?P<not_run><!-- not run: \S[^\n]*-->\s*)?^ *```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.MULTILINE | re.DOTALL
 )
 COMMAND = re.compile(r"^ctrlab (?:.*\\\n)*.*", re.MULTILINE)
+IN_PROCESS = re.compile(r"ctrlab (?:prepare|synth|verify|train) (?:[-\w .,:/]|'[^']*')*")
 
 
 def name_of(page):
@@ -45,10 +47,16 @@ def script_of(text):
             lines[first : first + code.count("\n")] = code.splitlines()
         elif block["language"] == "sh":
             for command in COMMAND.finditer(code):
-                arguments = ["bash", "-e", "-o", "pipefail", "-c", command[0]]
-                line = first + code.count("\n", 0, command.start())
-                lines[line] = f"__import__('subprocess').run({arguments!r}, check=True)"
+                lines[first + code.count("\n", 0, command.start())] = as_python(command[0])
     return "\n".join(lines)
+
+
+def as_python(command):
+    """A command that needs no shell and starts no process runs in the script's own, which saves seconds of imports."""
+    if IN_PROCESS.fullmatch(command):
+        return f"assert __import__('ctrlab.cli').cli.main({shlex.split(command)[1:]!r}) == 0"
+    arguments = ["bash", "-e", "-o", "pipefail", "-c", command]
+    return f"__import__('subprocess').run({arguments!r}, check=True)"
 
 
 def run_examples(text, folder):
