@@ -21,7 +21,8 @@ STANDS_ON = {
     "shuffle": ["util"],
     "store": ["logs", "shuffle"],
     "preparing": ["store"],
-    "loading": ["preparing"],
+    "analysis": ["preparing"],
+    "loading": ["analysis"],
     "training": ["loading"],
     "widedeep": ["training"],
     "federated": ["widedeep"],
@@ -40,7 +41,7 @@ def below(part):
     return {lower for base in STANDS_ON[part] for lower in {base} | below(base)}
 
 
-WITHOUT_TORCH = sorted({"preparing"} | below("preparing"))
+WITHOUT_TORCH = sorted({"analysis"} | below("analysis"))
 
 
 def files_of(part):

@@ -8,6 +8,8 @@ from ctrlab.errors import DataError, DataWarning, Error, UsageError
 from ctrlab.old_names import MOVED, SPLIT, OldNames
 
 if TYPE_CHECKING:
+    from ctrlab.analysis.pricing import what_if
+    from ctrlab.analysis.profiling import profile
     from ctrlab.loading.batches import Batches
     from ctrlab.loading.waiting import timed
     from ctrlab.logs.synthetic import synth
@@ -28,9 +30,11 @@ __all__ = [
     "UsageError",
     "Vocab",
     "prepare",
+    "profile",
     "synth",
     "timed",
     "verify",
+    "what_if",
 ]
 
 _HOMES = {
@@ -40,9 +44,11 @@ _HOMES = {
     "TextLog": "store.textlog",
     "Vocab": "store.vocab",
     "prepare": "preparing",
+    "profile": "analysis.profiling",
     "synth": "logs.synthetic",
     "timed": "loading.waiting",
     "verify": "preparing",
+    "what_if": "analysis.pricing",
 }
 _MODULES = {"baselines", "features", "federated", "hashmap", "logs", "recipes", "shuffle", "widedeep"}
 

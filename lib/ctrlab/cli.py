@@ -12,7 +12,11 @@ import ctrlab
 from ctrlab.errors import DataWarning, Error, UsageError
 from ctrlab.util.checks import count_argument as count
 
-_OWN_PARSERS = {"train": "ctrlab.widedeep.command", "federate": "ctrlab.federated.command"}
+_OWN_PARSERS = {
+    "profile": "ctrlab.analysis.command",
+    "train": "ctrlab.widedeep.command",
+    "federate": "ctrlab.federated.command",
+}
 _PREPARE_OPTIONS = (
     "split", "split_by", "segment_rows", "seed", "min_count", "max_size", "vocab", "extend", "buckets", "threads",
     "force", "sync",
@@ -74,6 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("folder", metavar="DIR")
 
     # These are here for --help alone: `main` hands their arguments to their own parsers.
+    commands.add_parser("profile", help="say what is in a store, and what is wrong with it")
     commands.add_parser("train", help="train Wide&Deep on a store")
     commands.add_parser("federate", help="train vertically federated parties from their YAML files")
     return parser
