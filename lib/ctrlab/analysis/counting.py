@@ -1,0 +1,172 @@
+"""The one pass over a store that a profile is made from.
+
+Rows come in blocks, each from one period. Threads turn a block into columns, and then share out the columns. A column
+is only ever counted in the order of its rows, so no result depends on the threads.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctrlab.analysis.periods import Periods
+from ctrlab.analysis.repeats import RepeatFinder, Repeats
+from ctrlab.analysis.tallies import CELLS, HELD_OUT, Counts, NumberTally, Tally, TokenTally
+from ctrlab.store import Batch, Store
+from ctrlab.store.manifest import damaged
+from ctrlab.util.native import get, get_word, kernel, put
+from ctrlab.util.progress import progress
+from ctrlab.util.splitmix import GOLDEN, mix
+from ctrlab.util.threads import prefetched
+
+_SAMPLE_ROWS = 1 << 15
+_BLOCK_VALUES = 1 << 22
+_PIECE_ROWS = 1 << 12  # gathered at once, so that they are still in the cache when they are turned
+_TILE_ROWS = 64
+_ONE_HELD_OUT_IN = 5  # rows, where the store has no split to go by
+
+
+@dataclass(frozen=True)
+class Counted:
+    store: Store
+    periods: Periods
+    sample: Batch  # rows from all over the store, in order
+    numbers: list[NumberTally]
+    tokens: list[TokenTally]
+    cells: Counts  # the rows in each period and cell
+    repeats: Repeats
+    has_own_split: bool  # whether the held-out rows are the store's val and test
+
+    @property
+    def tallies(self) -> list[Tally]:
+        return [*self.numbers, *self.tokens]
+
+    @property
+    def clicks(self) -> Counts:
+        """By period."""
+        return self.cells[:, 1::2].sum(axis=1)
+
+
+@dataclass(frozen=True)
+class _Block:
+    period: int
+    columns: NDArray[np.int32]  # [columns, rows]: the bits of the dense values, and then the ids
+    cells: NDArray[np.uint8]
+    hashes: Counts  # of each row without its label
+
+
+def count(store: Store, periods: Periods, threads: int, quiet: bool = False) -> Counted:
+    sample = _sample(store)
+    sizes = periods.sizes
+    numbers = [NumberTally(name, sample.dense[:, at], sizes) for at, name in enumerate(store.dense_names)]
+    tokens = [
+        TokenTally(name, len(column), sample.sparse[:, at], sizes)
+        for at, (name, column) in enumerate(store.vocab.items())
+    ]
+    _check_ids(store, bool((sample.sparse.view(np.uint32) < store.vocab.sizes).all()))
+    tallies: list[Tally] = [*numbers, *tokens]
+    cells = np.zeros((len(periods), CELLS), np.int64)
+    finder = RepeatFinder(len(store), len(periods))
+    held_out = _held_out_splits(store)
+
+    with (
+        closing(_blocks(store, periods, held_out, threads)) as blocks,
+        progress("profile", len(store), "rows", quiet) as bar,
+    ):
+        for block in blocks:
+            cells[block.period] += np.bincount(block.cells, minlength=CELLS)
+            finder.add(block.period, block.hashes, block.cells & 1)
+            ends_period = cells[block.period].sum() == sizes[block.period]
+            shares = [range(first, len(tallies), threads) for first in range(threads)]
+            list(prefetched(partial(_tally, tallies, block, ends_period), shares, threads, threads * (threads > 1)))
+            bar.update(len(block.cells))
+    _check_ids(store, all(tally.is_sound for tally in tokens))
+
+    totals = cells.sum(axis=0)
+    list(prefetched(lambda tally: tally.finish(totals), tallies, threads, len(tallies)))
+    return Counted(store, periods, sample, numbers, tokens, cells, finder.finish(), bool(held_out))
+
+
+def _check_ids(store: Store, are_sound: bool) -> None:
+    if not are_sound:
+        raise damaged(store.file, "holds an id that its vocabulary lacks")
+
+
+def _sample(store: Store) -> Batch:
+    """One row from each of many equal runs, so that a pattern in the rows' order cannot hide a value."""
+    edges = np.linspace(0, len(store), min(len(store), _SAMPLE_ROWS) + 1).round().astype(np.int64)
+    return store[np.random.default_rng(0).integers(edges[:-1], edges[1:])]
+
+
+def _held_out_splits(store: Store) -> list[range | Counts]:
+    """Their row numbers, if the store has training rows too."""
+    if len(store) < store.manifest["rows"] or "train" not in store.splits:
+        return []
+    return [store.split(name)._rows for name in store.splits if name != "train"]
+
+
+def _is_held_out(rows: Counts, splits: list[range | Counts]) -> NDArray[np.bool_]:
+    if not splits:
+        return (rows * GOLDEN).view(np.uint64) < 2**64 // _ONE_HELD_OUT_IN
+    found = np.zeros(len(rows), bool)
+    for split in splits:
+        if isinstance(split, range):
+            found |= (rows >= split.start) & (rows < split.stop)
+        else:
+            first, stop = np.searchsorted(split, [rows.min(), rows.max() + 1])
+            found |= np.isin(rows, split[first:stop])
+    return found
+
+
+def _blocks(store: Store, periods: Periods, held_out: list[range | Counts], threads: int) -> Iterator[_Block]:
+    dense = len(store.dense_names)
+    width = dense + len(store.sparse_names)
+
+    def read(job: tuple[int, Counts]) -> _Block:
+        period, rows = job
+        columns = np.empty((width, len(rows)), np.int32)
+        cells = np.zeros(len(rows), np.uint8)
+        hashes = np.zeros(len(rows), np.int64)
+        in_log = np.empty(len(rows), np.int64)
+        for start in range(0, len(rows), _PIECE_ROWS):
+            piece = slice(start, start + _PIECE_ROWS)
+            batch = store[rows[piece]]
+            _turn(batch.dense.view(np.int32), columns[:dense], start, hashes)
+            _turn(batch.sparse, columns[dense:], start, hashes)
+            in_log[piece] = batch.row
+            if store.labelled:
+                cells[piece] = batch.label > 0
+        cells += np.uint8(HELD_OUT) * _is_held_out(in_log, held_out)
+        return _Block(period, columns, cells, hashes)
+
+    # An odd number of cache lines to a column keeps the columns from competing for the same places in the cache.
+    block_rows = (max(_BLOCK_VALUES // max(width, 16), _PIECE_ROWS) // 16 | 1) * 16
+    return prefetched(read, periods.blocks(block_rows), threads, threads * (threads > 1))
+
+
+def _tally(tallies: list[Tally], block: _Block, ends_period: bool, columns: range) -> None:
+    for column in columns:
+        tallies[column].add(block.period, block.columns[column], block.cells)
+        if ends_period:
+            tallies[column].end(block.period)
+
+
+@kernel
+def _turn(rows: NDArray[np.int32], columns: NDArray[np.int32], start: int, hashes: Counts) -> None:
+    """Copy rows into columns from `start` on, and stir their values into their hashes."""
+    count, width = rows.shape
+    length = columns.shape[1]
+    for first in range(0, count, _TILE_ROWS):
+        stop = min(first + _TILE_ROWS, count)
+        for column in range(width):
+            for row in range(first, stop):
+                put(columns, column * length + start + row, get(rows, row * width + column))
+        for column in range(0, width - 1, 2):
+            for row in range(first, stop):
+                put(hashes, start + row, mix(get(hashes, start + row) + GOLDEN ^ get_word(rows, row * width + column)))
+        if width % 2:
+            for row in range(first, stop):
+                put(hashes, start + row, mix(get(hashes, start + row) + GOLDEN ^ get(rows, row * width + width - 1)))

@@ -1,0 +1,57 @@
+"""Finding the rows that repeat an earlier one, by sorting a word for each row.
+
+From its highest bit, a word holds a hash of the row's features, its label and its period. So equal rows end up side by
+side, the earliest first. A log of over `_MOST_WORDS` rows keeps only the hashes in a share of their range. A row and
+its copies are then kept or left out together, and the counts are scaled up from those that were kept.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MOST_WORDS = 1 << 26  # 512 MiB
+_WORDS_AT_ONCE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Repeats:
+    rows: NDArray[np.int64]  # by period: those that equal an earlier row, label and all
+    clicks: int  # among them
+    disagreements: int  # how many sets of equal features come both with a click and without one
+    scale: int  # one hash in this many was kept
+
+
+class RepeatFinder:
+    def __init__(self, rows: int, periods: int) -> None:
+        self._periods = periods
+        self._period_bits = (periods - 1).bit_length()
+        self._scale = math.ceil(rows / _MOST_WORDS)
+        self._words = np.empty(rows if self._scale == 1 else _MOST_WORDS + _MOST_WORDS // 16, np.int64)
+        self._filled = 0
+
+    def add(self, period: int, hashes: NDArray[np.int64], labels: NDArray[np.uint8]) -> None:
+        words = (hashes << 1 | labels) << self._period_bits | period
+        if self._scale > 1:
+            words = words[hashes.view(np.uint64) < 2**64 // self._scale]
+        end = self._filled + len(words)
+        if end > len(self._words):  # a few rows that repeat very often happen to be among those kept
+            self._words = np.resize(self._words, end + end // 4)
+        self._words[self._filled : end] = words
+        self._filled = end
+
+    def finish(self) -> Repeats:
+        words = self._words[: self._filled]
+        words.sort()
+        rows = np.zeros(self._periods, np.int64)
+        clicks = 0
+        disagreements = 0
+        for start in range(0, len(words), _WORDS_AT_ONCE):
+            piece = words[start : start + _WORDS_AT_ONCE + 1]
+            differences = (piece[1:] ^ piece[:-1]) >> self._period_bits
+            copies = piece[1:][differences == 0]
+            rows += np.bincount(copies & (1 << self._period_bits) - 1, minlength=self._periods)
+            clicks += int(np.count_nonzero(copies >> self._period_bits & 1))
+            disagreements += int(np.count_nonzero(differences == 1))
+        return Repeats(rows * self._scale, clicks * self._scale, disagreements * self._scale, self._scale)
