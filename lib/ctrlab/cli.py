@@ -90,6 +90,9 @@ def _add_report_options(parser: argparse.ArgumentParser) -> None:
     add("--out", default="reports/latest", metavar="DIR", help="default: %(default)s")
     add("--preset", default="default", metavar="NAME", help="smoke, default or full")
     add("--only", nargs="+", default=[], metavar="NN", help="notebooks to run, such as 02 04 or mine.ipynb")
+    add("--title", metavar="TEXT", help="the front page's heading")
+    add("--loader", metavar="MODULE:FUNCTION", help="a function of yours that returns an iterable of batches, to time")
+    add("--step", metavar="MODULE:FUNCTION", help="one that trains on such a batch; MODULE may be a file's path")
     add("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="a notebook parameter")
     _add_layout_options(parser)
 
@@ -149,7 +152,9 @@ def _report(args: argparse.Namespace) -> None:
     from ctrlab.util.files import local_path
 
     out = local_path(args.out)
-    failed = make_report(shell_order(args.logs), out, args.preset, args.only, dict(args.p), _layout(args))
+    own_job = {role: name for role, name in (("loader", args.loader), ("step", args.step)) if name is not None}
+    parameters = dict(args.p) | own_job
+    failed = make_report(shell_order(args.logs), out, args.preset, args.only, parameters, _layout(args), args.title)
     print(out.absolute() / "index.html")
     if failed:
         raise Error(f"{', '.join(failed)} failed. The output so far is in {out / 'notebooks'}.")

@@ -26,7 +26,7 @@ def lab(tmp_path, monkeypatch):
 def test_all_notebooks_read_the_log_of_the_lab_from_one_store(lab):
     first = Inputs("", "out", 10)
     assert not first.is_synthetic
-    assert first.description == "my ads.csv (the first 10 of 30 rows)"
+    assert first.description == "my ads.csv (a sample of 10 of its 30 rows)"
     assert (first.whole.dense_names, first.whole.sparse_names) == (["price"], ["site"])
     written = first.whole.file.stat().st_mtime_ns
     assert Inputs("", "out", 20).whole.file.stat().st_mtime_ns == written
@@ -37,7 +37,7 @@ def test_rows_that_stand_in_are_synthetic_in_the_lab_too(lab):
     stand_in = inputs.at_size()
     assert stand_in.description == "100 synthetic rows"
     assert len(stand_in.whole) == 100
-    assert len(stand_in.head(50).whole) == 50
+    assert len(stand_in.sample(50).whole) == 50
     assert len(ctrlab.Store("out/prepared")) == 30
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import nbformat
 import pytest
 from conftest import ROOT
-from nbformat.v4 import new_code_cell, new_notebook
+from small_notebooks import write_notebook
 
 from ctrlab.lab import kernel
 from ctrlab.lab.chosen_log import LAB_LOG
@@ -26,9 +26,7 @@ CELLS = {
 def shown(tmp_path_factory):
     """Each cell's outputs, run as a report runs them, from a terminal of `make lab DATA=...`."""
     folder = tmp_path_factory.mktemp("kernel")
-    cells = [new_code_cell(source) for source in CELLS.values()]
-    metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
-    nbformat.write(new_notebook(cells=cells, metadata=metadata), folder / "in.ipynb")
+    write_notebook(folder / "in.ipynb", *CELLS.values(), parameters=None)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setenv(LAB_LOG, '{"files": ["/stray.txt"], "layout": {}}')
@@ -84,8 +82,7 @@ def test_a_watched_cell_draws_its_bar_in_one_output_and_empties_it(monkeypatch, 
 
 @pytest.mark.slow
 def test_the_kernels_own_log_stays_off_the_terminal(tmp_path, capfd):
-    cell = new_code_cell("get_ipython().kernel.log.error('KeyboardInterrupt caught in kernel.')")
-    metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
-    nbformat.write(new_notebook(cells=[cell], metadata=metadata), tmp_path / "in.ipynb")
+    source = "get_ipython().kernel.log.error('KeyboardInterrupt caught in kernel.')"
+    write_notebook(tmp_path / "in.ipynb", source, parameters=None)
     assert kernel.execute(tmp_path / "in.ipynb", tmp_path / "out.ipynb", {}) is None
     assert "KeyboardInterrupt" not in capfd.readouterr().err

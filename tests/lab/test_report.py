@@ -1,28 +1,23 @@
-import gzip
 import json
 import os
 import re
 import tempfile
-from pathlib import Path
 
-import nbformat
 import pandas as pd
 import pytest
-from logs_by_hand import HEADER, as_text, assert_holds, criteo_rows
+from logs_by_hand import as_text, criteo_rows
 from passing_on import assert_fit_to_pass_on
+from small_notebooks import STALE, write_notebook
 
-import ctrlab
 from ctrlab import UsageError
 from ctrlab.cli import main
 from ctrlab.lab import kernel, notebooks
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.page import Page
-from ctrlab.lab.report.code import advised_code
-from ctrlab.lab.report.pages import synthetic_tag
+from ctrlab.lab.report.front_page import synthetic_tag
 from ctrlab.lab.report.redacting import Redactor
 from ctrlab.util import sockets
 
-PARAMETERS = 'data = ""\nout = ""\nlayout = {}\nrows = 10\nending = "decide"'
 BODY = """
 import pandas as pd
 from ctrlab.lab import measure, plots
@@ -40,17 +35,6 @@ END = """
 measure.was_busy = lambda: NAME == "02_second"
 page.decide(f"Use {inputs.description}. That is all.", "None.", "bars")
 """
-STALE = "committed with the notebook"
-
-
-def write_notebook(path, *sources, parameters=PARAMETERS):
-    cells = [nbformat.v4.new_markdown_cell(f"# What of {path.stem}?\n![logo](https://example.org/logo.png)")]
-    if parameters:
-        cells.append(nbformat.v4.new_code_cell(parameters, metadata={"tags": ["parameters"]}))
-    stale = nbformat.v4.new_output("stream", text=STALE)
-    cells += [nbformat.v4.new_code_cell(source, outputs=[stale]) for source in sources]
-    path.parent.mkdir(exist_ok=True)
-    nbformat.write(nbformat.v4.new_notebook(cells=cells), path)
 
 
 @pytest.fixture
@@ -175,60 +159,6 @@ def test_the_folders_above_a_log_that_is_a_folder_are_taken_out(tmp_path, monkey
 )
 def test_synthetic_data_is_told_from_the_log(footnotes, tag):
     assert synthetic_tag([{"data": data} for data in footnotes], {"files": ["my synthetic log"]}) == tag
-
-
-@pytest.mark.parametrize("logs", [[], ["it's.csv"], ["../it's.csv"]])
-def test_the_front_pages_code_follows_the_advice(tmp_path, monkeypatch, logs):
-    rows = "".join(f"{row % 2},t{row % 7}\n" for row in range(100))
-    (tmp_path / "report").mkdir()
-    monkeypatch.chdir(tmp_path / "report")
-    layout = {"sparse": "=1+1"} if logs else {}
-    for log in logs:
-        Path(log).write_text(f"click,=1+1\n{rows}")
-        ctrlab.prepare(log, "prepared", **layout)
-    loader = 'import ctrlab\n\nstore = ctrlab.Store("absent")\nbatches = ctrlab.Batches(store, 10, shuffle="block")'
-    measurements = {
-        "01_segment": {"error": None, "values": {"split": "8:1:1", "split_by": "row"}},
-        "02_word2id": {"error": None, "values": {"min_count": 5}},
-        "05_shuffle": {"error": None, "code": loader},
-    }
-    code = advised_code(measurements, logs, layout)
-    pasted = {}
-    exec(code, pasted)
-    store = pasted["store"]
-    assert (store.manifest["settings"]["split_by"], store.vocab.facts["min_count"]) == ("row", 5)
-    assert len(pasted["batches"]) == -(-len(store.split("train")) // 10) < len(store) // 10
-    assert ".." not in code and str(tmp_path) not in code
-    if "in the report's folder" in code:
-        assert sorted(os.listdir()) == ["prepared", "work"]
-
-
-@pytest.mark.parametrize(("role", "values"), [("sparse", ["a", None, " ", "a"]), ("dense", [1.5, None, None, 2])])
-@pytest.mark.filterwarnings("ignore:tokens in c begin or end")
-def test_a_log_of_one_column_keeps_its_empty_rows_as_text(tmp_path, role, values):
-    pd.DataFrame({"c": values}).to_parquet(tmp_path / "log.parquet")
-    inputs = Inputs(str(tmp_path / "log.parquet"), tmp_path / "out", rows=9, layout={role: ["c"]})
-    assert len(inputs.prepared()) == 4
-
-
-@pytest.mark.parametrize("dialect", ["clean", "compressed csv"])
-def test_notebooks_get_the_head_of_any_log_as_plain_text(tmp_path, dialect):
-    rows = criteo_rows(50)
-    text = as_text(rows).encode() if dialect == "clean" else gzip.compress(as_text([HEADER, *rows], ",").encode())
-    (tmp_path / "log").write_bytes(text)
-    inputs = Inputs(str(tmp_path / "log"), tmp_path / "out", rows=30)
-    assert inputs.description == "log (the first 30 of 50 rows)" and inputs.is_rewritten == (dialect != "clean")
-    assert inputs.whole_description == "log (50 rows)"
-    assert inputs.layout.is_criteo and inputs.at_size() is inputs
-    assert_holds(inputs.prepared(), rows[:30])
-    assert_holds(inputs.head(7).prepared(), rows[:7])
-    assert Inputs(str(tmp_path / "log"), tmp_path / "out", rows=99).at_size().description == "99 synthetic rows"
-
-
-def test_a_report_inside_the_logs_folder_is_no_log(tmp_path):
-    (tmp_path / "day_0").write_text(as_text(criteo_rows(50)))
-    assert Inputs(str(tmp_path), tmp_path / "report", rows=30).prepared()
-    assert Inputs(str(tmp_path), tmp_path / "report", rows=30).total_rows == 50
 
 
 @pytest.mark.parametrize("command", [["report", "--out"], ["notebooks"]])

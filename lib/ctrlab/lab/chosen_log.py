@@ -16,6 +16,7 @@ from ctrlab.util.files import PathLike, digest, local_path
 
 # JSON, with `files` and `layout`. Only `make lab` sets it, and a report takes it from its kernels.
 LAB_LOG = "CTRLAB_LAB_LOG"
+_SYNTHETIC_FILE = "work/synthetic-{rows}-{seed}.tsv"
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def _holds_a_real_log(folder: Path) -> bool:
         first = read_manifest(folder)["sources"][0]
     except DataError:
         return False
-    return not Path(first["path"]).match("work/synthetic-*.tsv")
+    return not Path(first["path"]).match(_SYNTHETIC_FILE.format(rows="*", seed="*"))
 
 
 def _as_list(data: Any) -> list[str]:
@@ -91,5 +92,5 @@ def _is_found(path: Path) -> bool:
 
 def synthetic_log(out: PathLike, rows: int, seed: int = 0) -> Path:
     """Written once, for all the notebooks that ask for these rows."""
-    path = (local_path(out) / "work" / f"synthetic-{rows}-{seed}.tsv").absolute()
+    path = (local_path(out) / _SYNTHETIC_FILE.format(rows=rows, seed=seed)).absolute()
     return path if path.exists() else synth(path, rows, seed)

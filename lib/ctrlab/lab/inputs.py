@@ -1,4 +1,4 @@
-"""The rows that a notebook measures on: the head of the reader's log, or synthetic ones.
+"""The rows that a notebook measures on: a sample of all of the reader's log, or synthetic ones.
 
 The whole log is prepared once, into `OUT/prepared`. Everything else works on at most `rows` rows, so that no experiment
 grows with the file. Working files go to `OUT/work`, where the other notebooks find and reuse them.
@@ -6,8 +6,8 @@ grows with the file. Working files go to `OUT/work`, where the other notebooks f
 
 import copy
 import io
-import itertools
 import re
+import shutil
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -16,11 +16,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
+from ctrlab.analysis.profiling import Profile
 from ctrlab.errors import DataWarning
+from ctrlab.lab import sampling
 from ctrlab.lab.chosen_log import choose_log, synthetic_log
+from ctrlab.lab.kept_profile import kept_profile, leaking_columns
+from ctrlab.lab.wording import counted
 from ctrlab.logs import CRITEO, Layout
 from ctrlab.logs.files import is_plain_text
 from ctrlab.preparing import prepare
@@ -28,8 +30,6 @@ from ctrlab.store import Store
 from ctrlab.util.checks import whole_number
 from ctrlab.util.files import PathLike, digest, local_path, replacing
 from ctrlab.util.sockets import make_room_for_sockets
-
-_ROWS_AT_ONCE = 1 << 16
 
 
 class Inputs:
@@ -43,6 +43,7 @@ class Inputs:
         self._seed = whole_number("seed", seed)
         # Synthetic rows that stand in for the reader's must not replace the reader's store in OUT/prepared.
         self._is_stand_in = False
+        self._left_out: list[str] = []  # columns of `whole` that `text` lacks
         self.is_synthetic = not self._log.files
         self.scratch = (local_path(out) / "work").absolute()
         self.scratch.mkdir(parents=True, exist_ok=True)
@@ -60,6 +61,16 @@ class Inputs:
         with redirect_stdout(io.StringIO()):  # a cell shows the same whether the store is built or reused
             return prepare(self._log.files, self._log.folder, **self._log.layout)
 
+    @cached_property
+    def profile(self) -> Profile:
+        """Of the whole log."""
+        return kept_profile(self.whole, self.scratch)
+
+    @property
+    def leaks(self) -> list[str]:
+        """The columns of the whole log that give its label away. Synthetic rows have none."""
+        return leaking_columns(self.profile) if not self.is_synthetic and self.whole.labelled else []
+
     @property
     def description(self) -> str:
         return self._describe(self.rows)
@@ -70,14 +81,13 @@ class Inputs:
 
     def _describe(self, rows: int) -> str:
         if self.is_synthetic:
-            return f"{rows:,} synthetic rows"
+            return counted(rows, "synthetic row")
         first, *others = self.whole.manifest["sources"]
         name = Path(first["path"]).name
         if others:
             name += f" and {len(others)} more"
-        share = f"the first {rows:,} of " if rows < self.total_rows else ""
-        unit = "row" if self.total_rows == 1 else "rows"
-        return f"{name} ({share}{self.total_rows:,} {unit})"
+        share = f"a sample of {rows:,} of its " if rows < self.total_rows else ""
+        return f"{name} ({share}{counted(self.total_rows, 'row')})"
 
     @property
     def layout(self) -> Layout:
@@ -85,11 +95,18 @@ class Inputs:
         if self.is_synthetic:
             return CRITEO
         label = self.whole.manifest["sources"][0]["layout"]["label"] or "label"
-        return Layout.plain(self.whole.labelled, tuple(self.whole.dense_names), tuple(self.whole.sparse_names), label)
+        dense = tuple(name for name in self.whole.dense_names if name not in self._left_out)
+        sparse = tuple(name for name in self.whole.sparse_names if name not in self._left_out)
+        return Layout.plain(self.whole.labelled, dense, sparse, label)
+
+    @cached_property
+    def token_count(self) -> int:
+        """How many fields of these rows hold a token."""
+        return int(np.count_nonzero(self.prepared()[:].sparse)) if self.layout.sparse else 0
 
     @property
     def is_rewritten(self) -> bool:
-        """Whether `text` had to be written anew, because the log is compressed, Parquet, or in another dialect."""
+        """Whether `text` had to be written anew, as a sample or from a log that not every peer can read."""
         return self.text.name.startswith("rewritten")
 
     @property
@@ -97,6 +114,8 @@ class Inputs:
         """For a notebook that measures raw text."""
         if not self.is_rewritten:
             return "The text is measured as it is."
+        if self.rows < self.total_rows:
+            return "A tab-separated copy of the sampled rows is measured."
         return "Not every peer can read this log as it is, so a clean tab-separated copy of its rows is measured."
 
     @cached_property
@@ -104,41 +123,34 @@ class Inputs:
         """Plain, tab-separated and without a header, so that every peer can read it."""
         if self.is_synthetic:
             return synthetic_log(self.scratch.parent, self.rows, self._seed)
-        ending = f"{self.rows}-{self.whole.manifest['recipe']}.tsv"
-        copied = self.scratch / f"head-{ending}"
-        rewritten = self.scratch / f"rewritten-{ending}"
+        name = f"{self.rows}-{digest(self.whole.manifest['recipe'], self._seed, self._left_out)}.tsv"
+        copied = self.scratch / f"copied-{name}"
+        rewritten = self.scratch / f"rewritten-{name}"
         for path in (copied, rewritten):
             if path.exists():
                 return path
-        if self._has_plain_head():
-            self._copy_head(copied)
+        if self._is_one_plain_file():
+            with replacing(copied) as draft:
+                shutil.copyfile(self.whole.manifest["sources"][0]["path"], draft)
             return copied
-        self._rewrite_head(rewritten)
+        rows = sampling.sample_rows(self.total_rows, self.rows, self._seed)
+        sampling.write_text(self.whole, rows, self.layout, rewritten)
         return rewritten
 
-    def _has_plain_head(self) -> bool:
-        """Whether the log begins with `rows` lines that any peer would read as we do."""
+    def _is_one_plain_file(self) -> bool:
+        """Whether these rows are all of a file that any peer would read as we do."""
         manifest = self.whole.manifest
-        first = manifest["sources"][0]
+        first, *others = manifest["sources"]
+        if others or self.rows < self.total_rows or manifest["skipped"] or manifest["padded"]:
+            return False
         names = {key: tuple(first["layout"][key]) for key in ("columns", "dense", "sparse")}  # lists, in JSON
         stored = Layout(**first["layout"] | names)
-        if stored != self.layout or manifest["skipped"] or manifest["padded"] or not is_plain_text(first["path"]):
+        if stored != self.layout or not is_plain_text(first["path"]):
             return False
         # Not blank, its numbers in plain digits, and no carriage return.
         plain_line = re.compile(rb"(?=\s*\S)(?:[-+.0-9eE]*+\t){%d}[^\r]*+" % len(stored.numbers))
         with open(first["path"], "rb") as log:
-            plain_lines = itertools.takewhile(plain_line.fullmatch, itertools.islice(log, self.rows))
-            return sum(1 for _ in plain_lines) == self.rows
-
-    def _copy_head(self, path: Path) -> None:
-        source = self.whole.manifest["sources"][0]["path"]
-        with open(source, "rb") as log, replacing(path) as draft, open(draft, "wb") as head:
-            head.writelines(itertools.islice(log, self.rows))
-
-    def _rewrite_head(self, path: Path) -> None:
-        with replacing(path) as draft, open(draft, "wb") as head:
-            for start in range(0, self.rows, _ROWS_AT_ONCE):
-                head.write(_as_text(self.whole, start, min(start + _ROWS_AT_ONCE, self.rows)))
+            return all(map(plain_line.fullmatch, log))
 
     def prepared(self, **settings: Any) -> Store:
         """`text`, prepared with these settings. A working file is not worth forcing to disk."""
@@ -147,43 +159,43 @@ class Inputs:
             warnings.simplefilter("ignore", DataWarning)  # the whole log has given them already
             return prepare(self.text, folder, layout=self.layout, quiet=True, sync=False, **settings)
 
-    def head(self, rows: int) -> "Inputs":
-        """Fewer rows of the same kind, for a slow baseline."""
+    def sample(self, rows: int) -> "Inputs":
+        """Fewer rows of the same kind, for a slow method."""
         if rows >= self.rows:
             return self
         if self.is_synthetic:
             return self.synthetic(rows)
-        fewer = copy.copy(self)  # shares the whole store
+        fewer = self._copy()
         fewer.rows = whole_number("rows", rows, 1)
-        vars(fewer).pop("text", None)  # cached, for the longer head
         return fewer
+
+    head = sample  # its name in released notebooks
 
     def synthetic(self, rows: int | None = None) -> "Inputs":
         """For what the reader's log cannot show."""
-        stand_in = copy.copy(self)
+        stand_in = self._copy()
         stand_in.is_synthetic = True
         stand_in._is_stand_in = True
         stand_in.rows = stand_in.total_rows = stand_in._wanted_rows = whole_number("rows", rows or self._wanted_rows, 1)
-        for cached in ("whole", "text"):
+        for cached in ("whole", "profile"):
             vars(stand_in).pop(cached, None)
         return stand_in
+
+    def without_leaks(self) -> "Inputs":
+        """The same rows, for whatever trains or scores. Its layout may be left without any column."""
+        if not self.leaks:
+            return self
+        honest = self._copy()
+        honest._left_out = self.leaks
+        return honest
+
+    def _copy(self) -> "Inputs":
+        """It shares the whole store, and forgets what was cached of these rows."""
+        other = copy.copy(self)
+        for cached in ("text", "token_count"):
+            vars(other).pop(cached, None)
+        return other
 
     def at_size(self) -> "Inputs":
         """For speeds, which a small log cannot show."""
         return self if self.rows == self._wanted_rows else self.synthetic()
-
-
-def _as_text(store: Store, start: int, stop: int) -> bytes:
-    """Those rows as tab-separated lines, in which a missing value is an empty field."""
-    batch = store[start:stop]
-    numbers = np.column_stack([batch.label, batch.dense]) if store.labelled else batch.dense
-    fields = []
-    for values in numbers.T:
-        with_nulls = pa.array(np.ascontiguousarray(values), from_pandas=True)  # NaN becomes null
-        fields.append(with_nulls.cast(pa.string()).fill_null(""))
-    for column, ids in zip(store.vocab.values(), batch.sparse.T, strict=True):
-        tokens = column.tokens.take(np.ascontiguousarray(ids)).cast(pa.string())
-        fields.append(pc.replace_substring_regex(tokens, r"[\t\r\n]", "_"))
-    lines = pc.binary_join_element_wise(*fields, "\t").to_pylist()
-    # With one column, a missing value would leave a blank line, which is no row.
-    return "".join(f"{line if line.strip(' ') else 'nan'}\n" for line in lines).encode()

@@ -68,13 +68,10 @@ def ratio_text(row: pd.Series) -> str:
     """A row's `ratio`, with its interval if it has one: "2.4× (2.1 to 2.7)". A baseline's is just "1×"."""
     if pd.isna(row["ratio"]):
         return ""
-    low = row.get("ratio_low", np.nan)
-    high = row.get("ratio_high", np.nan)
-    if low < high < np.inf:
-        return str(Ratio(row["ratio"], low, high))
-    if row["ratio"] == 1:
-        return "1×"
-    return str(Ratio(row["ratio"], 0, np.inf)).partition(" (")[0]
+    ratio = Ratio(row["ratio"], row.get("ratio_low", np.nan), row.get("ratio_high", np.nan))
+    if ratio.low < ratio.high < np.inf:
+        return str(ratio)
+    return "1×" if ratio.value == 1 else ratio.value_text
 
 
 def literal(text: object) -> str:

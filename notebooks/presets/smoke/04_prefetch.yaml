@@ -8,3 +8,4 @@ buffer_size: 500
 budget_s: 0.02
 num_workers: [0, 2]
 prefetch_factors: [2, 8]
+job_s: 0.05

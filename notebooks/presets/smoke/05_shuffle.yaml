@@ -8,3 +8,4 @@ buffer_size: 500
 budget_s: 0.02
 shuffle_rows: 3000
 shuffle_seeds: 2
+job_s: 0.05

@@ -123,7 +123,7 @@ def task_on(folder, clicks, **columns):
 
 
 CLICKS = np.random.default_rng(0).integers(2, size=2000)
-HONEST = {"site": np.array(list("abcde") * 400), "price": np.arange(2000) % 7 + CLICKS}
+HONEST = {"site": np.array(list("abcde") * 400), "price": np.random.default_rng(1).normal(CLICKS / 2)}
 
 
 def test_leaking_columns_are_named_and_left_out(tmp_path):
@@ -133,8 +133,8 @@ def test_leaking_columns_are_named_and_left_out(tmp_path):
         "订单": np.where(CLICKS, np.arange(2000).astype(str), ""),
     }
     task = task_on(tmp_path, CLICKS, **HONEST, **leaks)
-    assert task.leaks == list(leaks) and task.columns == ["price", "site"] and task.data == "log.csv (2,000 rows)"
-    assert "dwell, skipped, 订单" in task.introduction
+    assert set(task.leaks) == set(leaks) and task.columns == ["price", "site"] and task.data == "log.csv (2,000 rows)"
+    assert all(f"`{name}`" in task.introduction for name in leaks)
 
 
 @pytest.mark.parametrize(

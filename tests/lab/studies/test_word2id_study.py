@@ -33,7 +33,7 @@ def log(tmp_path_factory):
     [
         ([(2, 300, 0.01, 0.02), (5, 100, 0.03, 0.04)], 5, "the whole log from 640 kB to 64 kB"),
         ([(2, 300, 0.01, 0.02), (5, 100, 0.03, 0.06)], 2, "from 10.0%, by 1.5 points (1.0 to 2.0)"),
-        ([(2, 300, 0.01, 0.02), (5, 300, 0.01, 0.02)], 2, "`--min-count 2`"),
+        ([(2, 300, 0.01, 0.02), (5, 300, 0.01, 0.02)], 2, "A `min_count` of 2 would"),
         ([(2, 300, 0.03, 0.06)], 1, "cannot tell"),
         ([(2, 300, 0.06, 0.08)], 1, "each threshold that saves memory turns more than 5%"),
         ([(2, 1000, 0, 0)], 1, "no threshold that was tried saves any memory"),
@@ -43,6 +43,19 @@ def test_a_threshold_is_advised_only_if_its_whole_interval_is_affordable(log, ot
     advice = study.advise(log, [KEEP_ALL, *(threshold(*other) for other in others)], 0.05, 16)
     assert advice.min_count == min_count
     assert words in advice.text
+    assert "from notebook 09" in advice.text and "--min-count" not in advice.text
+
+
+def test_without_a_label_the_threshold_is_advised_by_coverage(tmp_path):
+    log = inputs_of(
+        tmp_path,
+        ["site", *(f"s{row % 7}" for row in range(200))],
+        label=None,
+        sparse=["site"],
+        delimiter=",",
+        header=True,
+    )
+    assert "`--min-count 2`" in study.advise(log, [KEEP_ALL, threshold(2, 300, 0.01, 0.02)], 0.05, 16).text
 
 
 def test_synthetic_rows_are_not_called_the_whole_log(tmp_path):
@@ -96,7 +109,7 @@ def checked_tables(results, tokens):
     assert thresholds["ids"].is_monotonic_decreasing
     assert thresholds["price_percent"].tolist() == pytest.approx((unknown - unknown[0]).tolist())
     assert results["values"]["min_count"] == thresholds.query("price_high <= 5")["min_count"].max()
-    assert f"--min-count {results['values']['min_count']}`" in results["decision"]
+    assert f"A `min_count` of {results['values']['min_count']} would" in results["decision"]
     assert tables["growth"]["tokens"].iloc[-1] == tokens
     hashing = tables["hashing"].pivot(index="buckets", columns="measure", values="percent")
     assert (hashing["tokens sharing a bucket"] - hashing["theory for those"]).abs().max() < 4
@@ -124,6 +137,6 @@ def test_the_notebook(rerun_notebook, tmp_path):
 
 def test_the_notebook_on_a_real_log(run_notebook, samples):
     results = run_notebook("02_word2id", data=samples / "clicklogs/avazu_10k.csv", embedding_dim=8)
-    assert results["data"] == "avazu_10k.csv (the first 6,000 of 9,999 rows)"
+    assert results["data"] == "avazu_10k.csv (a sample of 6,000 of its 9,999 rows)"
     thresholds = checked_tables(results, 11198)["min_count"]
     assert thresholds["whole_log_embedding_mb"][0] == pytest.approx((11198 + 2 * 22) * 8 * 4 / 1e6)

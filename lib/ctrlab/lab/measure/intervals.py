@@ -42,10 +42,15 @@ class Estimate:
 class Ratio(Estimate):
     """Reads as `2.4× (2.1 to 2.7)`."""
 
+    @property
+    def value_text(self) -> str:
+        """Without the interval: `2.4×`."""
+        return f"{_rounded(self.value)}×"
+
     def __format__(self, spec: str) -> str:
         if not self.is_bounded:
-            return f"{_rounded(self.value)}× (too few runs for an interval)"
-        return f"{_rounded(self.value)}× ({_rounded(self.low)} to {_rounded(self.high)})"
+            return f"{self.value_text} (too few runs for an interval)"
+        return f"{self.value_text} ({_rounded(self.low)} to {_rounded(self.high)})"
 
 
 def _rounded(ratio: float) -> str:

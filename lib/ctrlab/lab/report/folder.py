@@ -42,6 +42,11 @@ def refuse_to_overwrite(out: Path, notebooks: list[Notebook]) -> None:
             raise UsageError(f"the report would overwrite {file}. Choose another folder for --out.")
 
 
+def earlier_title(out: Path, new: Report) -> str:
+    old = _read(out)
+    return old.get("title", "") if old and not _difference(old, new) else ""
+
+
 def make_room(
     out: Path, new: Report, notebooks: list[Notebook], tell: Callable[[str], None]
 ) -> tuple[dict[str, Result], dict[str, Any]]:

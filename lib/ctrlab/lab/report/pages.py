@@ -8,11 +8,13 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from ctrlab.lab import measure
+from ctrlab.lab import measure, sampling
 from ctrlab.lab.page import BUSY, as_html, narrow_file
 from ctrlab.lab.report import cells
-from ctrlab.lab.report.code import LOADER_NOTEBOOK
 from ctrlab.lab.report.folder import Report, is_from_first_release
+from ctrlab.lab.report.front_page import FrontPage, synthetic_tag
+from ctrlab.lab.report.plan import LOADER_NOTEBOOK, PRICING_NOTEBOOK, PROFILE_NOTEBOOK
+from ctrlab.lab.wording import counted, leaks_left_out
 from ctrlab.util.files import replacing
 
 _SENTENCE = re.compile(r"((?:`[^`]*`|[^`])*?[.?!])\s+(?=[A-Z`0-9]|ctrlab)")
@@ -37,22 +39,12 @@ def write_pages(report: Report, out: Path) -> None:
         if executed.exists() and not is_from_first_release(result):
             blocks = cells.blocks(json.loads(executed.read_bytes()), report["measurements"])
             write(name, "notebook_page.html", name=name, result=result, blocks=blocks)
-    write("index", "front_page.html")
+    write("index", "front_page.html", front=FrontPage(report))
 
 
 def _first_sentence_and_rest(text: str) -> tuple[str, str]:
     found = _SENTENCE.match(text)
     return (found[1], text[found.end() :]) if found else (text, "")
-
-
-def synthetic_tag(figures: list[dict[str, str]], log: dict[str, Any] | None) -> str:
-    """Whether these figures are of made-up data, by their footnotes. Those of the log begin with its file's name."""
-    name = f"{log['files'][0]} " if log else ""
-    if not any("synthetic " in figure["data"].removeprefix(name) for figure in figures):
-        return ""
-    if log and any(figure["data"].startswith(name) for figure in figures):
-        return "partly on synthetic data"
-    return "on synthetic data"
 
 
 def _environment(out: Path) -> jinja2.Environment:
@@ -63,10 +55,19 @@ def _environment(out: Path) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"machine": measure.describe_hardware(), "BUSY": BUSY, "LOADER_NOTEBOOK": LOADER_NOTEBOOK}
+    environment.globals |= {
+        "machine": measure.describe_hardware(),
+        "BUSY": BUSY,
+        "SAMPLE_RUNS": sampling.RUNS,
+        "PROFILE_NOTEBOOK": PROFILE_NOTEBOOK,
+        "LOADER_NOTEBOOK": LOADER_NOTEBOOK,
+        "PRICING_NOTEBOOK": PRICING_NOTEBOOK,
+    }
     environment.filters |= {
         "prose": lambda text: Markup(as_html(text)),
-        "grouped": "{:,}".format,
+        "counted": counted,
+        "share": lambda share: f"{100 * share:.3g}%",
+        "leaks_left_out": leaks_left_out,
         "highlighted": cells.highlighted,
         "first_sentence_and_rest": _first_sentence_and_rest,
         "synthetic_tag": synthetic_tag,

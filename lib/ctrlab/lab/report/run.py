@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from datetime import datetime
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,10 +17,14 @@ from typing import Any
 from ctrlab.errors import UsageError
 from ctrlab.lab import kernel, measure
 from ctrlab.lab.chosen_log import absolute
+from ctrlab.lab.kept_profile import kept_profile, leaking_columns
 from ctrlab.lab.notebooks import Notebook, choose, parameters_for
-from ctrlab.lab.page import PAGE_VARIABLE
+from ctrlab.lab.own_job.naming import FOLDER_VARIABLE, check_name
+from ctrlab.lab.page import OWN_FAILURE, PAGE_VARIABLE
 from ctrlab.lab.report import folder, pages
 from ctrlab.lab.report.code import advised_code
+from ctrlab.lab.report.command import advised_command
+from ctrlab.lab.report.plan import LOADER_NOTEBOOK, PRICING_NOTEBOOK, PROFILE_NOTEBOOK, make_plan
 from ctrlab.lab.report.redacting import Redactor
 from ctrlab.preparing import prepare
 from ctrlab.store import Store
@@ -28,6 +33,7 @@ from ctrlab.util.sockets import short_temporary_folder
 
 _PACKAGES = "ctrlab numba numpy torch pandas pyarrow polars h5py matplotlib papermill cupy-cuda12x cupy-cuda13x"
 _COPIED_FROM_MANIFEST = ("rows", "clicks", "labelled", "dense", "sparse", "fingerprint", "warnings")
+_FIRST = (PROFILE_NOTEBOOK, PRICING_NOTEBOOK)  # the top of the front page is theirs
 _NO_FINDINGS = {"decision": "", "limits": "", "figure": "", "code": "", "skipped": [], "values": {}, "busy": False}
 
 
@@ -38,10 +44,12 @@ def make_report(
     only: Sequence[str],
     typed: Mapping[str, str],
     layout: dict[str, Any],
+    title: str | None = None,
 ) -> list[str]:
-    """Returns the notebooks that failed. Other notebooks' results stay, if they are of this log and this machine."""
+    """Returns what failed. Other notebooks' results and the title stay, if they are of this log and this machine."""
     out = local_path(out)
-    notebooks = choose(only)
+    notebooks = sorted(choose(only), key=lambda notebook: notebook.name not in _FIRST)
+    _check_own_job(notebooks, typed)
     parameters = parameters_for(notebooks, preset, typed)
     if layout and not logs:
         raise UsageError("the layout options describe a log, and none was given")
@@ -62,13 +70,17 @@ def make_report(
         "hardware": hardware,
         "versions": measure.versions(*_PACKAGES.split()),
     }
+    report["title"] = folder.earlier_title(out, report) if title is None else title
     measurements, used_parameters = folder.make_room(out, report, notebooks, _tell)
+    if store:
+        report["log"]["leaks"] = leaking_columns(kept_profile(store, out / "work"))
 
     def publish() -> None:
         report["date"] = datetime.now().astimezone().isoformat(timespec="seconds")
         report["seconds"] = time.perf_counter() - started
         report["busy"] = any(result.get("busy") for result in measurements.values())
-        report["code"] = advised_code(measurements, logs, layout)
+        report["pending"] = [notebook.name for notebook in notebooks if notebook.name not in measurements]
+        report.update(_advice(measurements, report["log"], logs, layout))
         report["parameters"] = redactor.apply(used_parameters)
         report["measurements"] = dict(sorted(measurements.items()))
         write_json(out / "results.json", report)
@@ -81,7 +93,40 @@ def make_report(
         result = _run(notebook, used_parameters[notebook.name], out, redactor)
         measurements[notebook.name] = result | {"preset": preset}
         publish()
-    return [notebook.name for notebook in notebooks if measurements[notebook.name]["error"]]
+        if notebook.name in _FIRST and report["pending"] and report["pending"][0] not in _FIRST:
+            _tell(f"A first front page is ready, and grows with each notebook: {out.absolute() / 'index.html'}")
+    return _failures({notebook.name: measurements[notebook.name] for notebook in notebooks})
+
+
+def _check_own_job(notebooks: list[Notebook], typed: Mapping[str, str]) -> None:
+    """A notebook of the user's own may mean something else by these names, unless it is a copy of ours."""
+    timing = [notebook for notebook in notebooks if "job_s" in notebook.defaults]
+    for role in ("loader", "step"):
+        if typed.get(role) and timing:
+            check_name(role, typed[role])
+        elif role in typed and not any(role in notebook.defaults for notebook in notebooks):
+            raise UsageError(f"--{role} is timed by notebooks 04 and 05. Add one of them to --only.")
+
+
+def _advice(
+    measurements: Mapping[str, folder.Result], log: dict[str, Any] | None, logs: Sequence[str], layout: dict[str, Any]
+) -> dict[str, Any]:
+    """The plan, and the command and the code that apply it, once there is any advice."""
+    plan = make_plan(measurements, log)
+    loading = measurements.get(LOADER_NOTEBOOK, {})
+    loader_code = "" if loading.get("error") else loading.get("code", "")
+    if not (plan.settings or plan.is_priced or loader_code):
+        return {"plan": asdict(plan), "command": None, "code": ""}
+    settings = plan.with_layout(layout)
+    command = advised_command(logs, settings)
+    return {"plan": asdict(plan), "command": command, "code": advised_code(logs, settings, loader_code)}
+
+
+def _failures(results: Mapping[str, folder.Result]) -> list[str]:
+    failed = [name for name, result in results.items() if result["error"]]
+    if any(OWN_FAILURE in result["values"] for result in results.values()):
+        failed.append("your loader or step")
+    return failed
 
 
 def _tell(message: str, end: str = "\n") -> None:
@@ -113,15 +158,19 @@ def _run(notebook: Notebook, parameters: dict[str, Any], out: Path, redactor: Re
     with tempfile.TemporaryDirectory() as private:
         target = Path(private, notebook.path.name)
         its_folder = notebook.path.parent if notebook.is_own else None
-        variables = {PAGE_VARIABLE: str(out.absolute() / notebook.name)}
+        variables = {PAGE_VARIABLE: str(out.absolute() / notebook.name), FOLDER_VARIABLE: str(Path.cwd())}
         error = kernel.execute(notebook.path, target, parameters, its_folder, variables)
         executed = redactor.notebook(json.loads(target.read_bytes()))
     (out / "notebooks").mkdir(exist_ok=True)
     write_json(out / "notebooks" / notebook.path.name, executed)
 
     results_file = out / "results" / f"{notebook.name}.json"
+    own_failure = None
     if results_file.exists():
-        findings = redactor.apply(json.loads(results_file.read_text()))
+        written = json.loads(results_file.read_text())
+        findings = redactor.apply(written)
+        if own_failure := written["values"].get(OWN_FAILURE):
+            findings["values"][OWN_FAILURE] = redactor.message(own_failure)
         write_json(results_file, findings)
     else:
         findings = _NO_FINDINGS | {"figures": pages.exported_figures(executed)}
@@ -135,6 +184,8 @@ def _run(notebook: Notebook, parameters: dict[str, Any], out: Path, redactor: Re
         "seconds": time.perf_counter() - started,
     }
     _tell(f"failed: {error}" if error else _outcome(result))
+    if own_failure:
+        _tell(f"      {own_failure}")
     return result
 
 

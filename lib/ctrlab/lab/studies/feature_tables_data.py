@@ -18,7 +18,7 @@ GROUP_ROWS = 65_536
 
 
 def has_tokens(inputs: Inputs) -> bool:
-    return inputs.is_synthetic or bool(inputs.whole[: inputs.rows].sparse.any())
+    return inputs.is_synthetic or inputs.token_count > 0
 
 
 def working_folder(inputs: Inputs) -> Path:

@@ -126,7 +126,7 @@ def yardstick_run(bench: Bench, slots: int, width: int, work: Workload) -> Measu
 
 
 def rows_to_number(inputs: Inputs) -> Inputs:
-    if inputs.is_synthetic or np.count_nonzero(inputs.whole[: inputs.rows].sparse) >= _FEWEST_TOKENS:
+    if inputs.is_synthetic or inputs.token_count >= _FEWEST_TOKENS:
         return inputs
     return inputs.synthetic()
 

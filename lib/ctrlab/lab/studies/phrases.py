@@ -3,6 +3,9 @@
 from ctrlab.lab import plots
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Ratio
+from ctrlab.lab.wording import counted, joined, leaks_left_out
+
+__all__ = ["about_the_text", "as_fast_as", "counted", "in_bytes", "joined", "leaks_left_out", "percent"]
 
 
 def as_fast_as(ratio: Ratio, baseline: str) -> str:
@@ -14,10 +17,6 @@ def as_fast_as(ratio: Ratio, baseline: str) -> str:
 def about_the_text(timed: Inputs) -> str:
     """For the footnote of a speed."""
     return f"The text is in memory. {timed.text_note}" if timed.is_rewritten else "The text is in memory."
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def in_bytes(count: float) -> str:

@@ -15,6 +15,7 @@ import psutil
 
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Choice, Comparison, Estimate, Ratio
+from ctrlab.lab.measure.comparison import WORTH
 from ctrlab.lab.studies.phrases import in_bytes
 from ctrlab.lab.studies.supply import keeps_up, speedup
 from ctrlab.loading.batches import MOST_THREADS
@@ -104,6 +105,11 @@ class Plan:
         affordable = _BUFFER_SHARE * self.memory_bytes / (self.store_bytes / self.rows)
         return {"shuffle": "block", "buffer_size": int(np.clip(round(affordable, -4), 10_000, 1_000_000))}
 
+    def orders_to_try(self) -> dict[str, dict[str, Any]]:
+        """Settings of `Batches` for each order, with the advised ones first."""
+        advised = self.settings["shuffle"]
+        return {advised: self.settings} | {name: {"shuffle": kind} for name, kind in ORDERS.items() if name != advised}
+
     def describe(self, is_synthetic: bool) -> str:
         store = f"the store of {self.rows:,} synthetic rows" if is_synthetic else "your log's store"
         sizes = f"{store} takes {in_bytes(self.store_bytes)} of {in_bytes(self.memory_bytes)} of memory"
@@ -190,7 +196,7 @@ class Advice:
         if choice.verdict == "better":
             return f"Set `threads={choice.pick}`, which runs at {choice.gain} the default's rate."
         if choice.verdict == "no gain":
-            return "Keep the default `threads`: no other number is over 5% faster."
+            return f"Keep the default `threads`: no other number is over {WORTH - 1:.0%} faster."
         return "Keep the default `threads`: this run cannot tell that another number is faster."
 
     def code(self, store: Path, batch_size: int) -> str:

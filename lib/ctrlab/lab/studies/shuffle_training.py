@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Estimate, mean_of
+from ctrlab.lab.studies.phrases import joined, leaks_left_out
 from ctrlab.lab.studies.shuffle import ORDERS
 from ctrlab.lab.studies.start import guessing_loss
 from ctrlab.store import Store
@@ -40,28 +42,11 @@ class Task:
 
     @property
     def introduction(self) -> str:
-        sentences = []
-        if self.leaks:
-            names = ", ".join(self.leaks)
-            sentences.append(f"Left out, as alone it predicts the label almost perfectly: {names}. Check for a leak.")
+        sentences = [leaks_left_out(self.leaks)]
         if self.why_synthetic:
             sentences.append(f"Your log {self.why_synthetic}, so synthetic rows stand in for it.")
         sentences.append(f"The model trains on {len(self.train):,} rows of {self.data}.")
-        return " ".join(sentences)
-
-
-def leaking_columns(train: Store, test: Store) -> list[str]:
-    """Those that alone rank the test rows almost perfectly: a number by its value, a token by its rate of clicks."""
-    seen = train[:]
-    unseen = test[:]
-    assert seen.label is not None and unseen.label is not None
-    scores = dict(zip(train.dense_names, np.nan_to_num(unseen.dense, nan=-np.inf).T, strict=True))
-    for position, (name, size) in enumerate(zip(train.sparse_names, train.vocab.sizes, strict=True)):
-        ids = seen.sparse[:, position]
-        clicks = np.bincount(ids, seen.label, size) + seen.label.mean()  # an id that was never seen gets the mean
-        scores[name] = (clicks / (np.bincount(ids, minlength=size) + 1))[unseen.sparse[:, position]]
-    aucs = {name: auc(unseen.label, score) for name, score in scores.items()}
-    return [name for name, alone in aucs.items() if alone is not None and max(alone, 1 - alone) >= _LEAKING_AUC]
+        return joined(*sentences)
 
 
 def _split_by_time(inputs: Inputs) -> tuple[Store, Store]:
@@ -75,27 +60,27 @@ def _has_both_labels(store: Store) -> bool:
 
 
 def choose_task(inputs: Inputs, rows: int) -> Task:
-    """On the head of the reader's log without its leaking columns, or on synthetic rows if that cannot teach."""
-    head = inputs.head(rows)
+    """On a sample of the reader's log without its leaking columns, or on synthetic rows if that cannot teach."""
+    sample = inputs.sample(rows)
+    leaks = inputs.leaks
 
-    def stand_in(why: str, leaks: list[str]) -> Task:
+    def stand_in(why: str) -> Task:
         synthetic = inputs.synthetic(max(rows, _FEWEST_ROWS))
         train, test = _split_by_time(synthetic)
         columns = [*train.dense_names, *train.sparse_names]
         return Task(synthetic.description, train, test, leaks, columns, "" if inputs.is_synthetic else why)
 
-    if head.layout.label is None:
-        return stand_in("has no label", [])
-    if head.rows < _FEWEST_ROWS:
-        return stand_in(f"gives fewer than {_FEWEST_ROWS:,} rows to train on", [])
-    train, test = _split_by_time(head)
+    if sample.layout.label is None:
+        return stand_in("has no label")
+    if sample.rows < _FEWEST_ROWS:
+        return stand_in(f"gives fewer than {_FEWEST_ROWS:,} rows to train on")
+    train, test = _split_by_time(sample)
     if not (_has_both_labels(train) and _has_both_labels(test)):
-        return stand_in("begins with too few clicks, or too few other rows, to score a model", [])
-    leaks = leaking_columns(train, test)
+        return stand_in("gives too few clicks, or too few other rows, to score a model")
     columns = [name for name in (*train.dense_names, *train.sparse_names) if name not in leaks]
     if not columns:
-        return stand_in("has no column to learn from", leaks)
-    return Task(head.description, train, test, leaks, columns)
+        return stand_in("has no column to learn from")
+    return Task(sample.description, train, test, leaks, columns)
 
 
 @dataclass(frozen=True)
@@ -128,7 +113,7 @@ class Outcome:
     def _guessing_loss(self) -> float:
         return guessing_loss(float(self.labels.mean()))
 
-    @property
+    @cached_property
     def flaw(self) -> str:
         """Why the scores say nothing about the orders, if they do not."""
         if self.is_too_good:
@@ -179,7 +164,7 @@ class Outcome:
 
     @property
     def conclusion(self) -> str:
-        leaks = f" Training left out what seems to leak the label: {', '.join(self.leaks)}." if self.leaks else ""
+        leaks = f" {leaks_left_out(self.leaks)}".rstrip()
         if self.flaw:
             return f"On {self.data}, {self.flaw}. This run cannot tell whether shuffling matters.{leaks}"
         endings = {

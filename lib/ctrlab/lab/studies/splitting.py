@@ -17,7 +17,7 @@ from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Estimate, mean_of
 from ctrlab.lab.page import Page
 from ctrlab.lab.studies import sketches
-from ctrlab.lab.studies.phrases import counted
+from ctrlab.lab.studies.phrases import counted, joined, leaks_left_out
 from ctrlab.preparing.named_splits import splits_named
 from ctrlab.store.manifest import SPLIT_NAMES
 
@@ -138,7 +138,7 @@ def advise(inputs: Inputs, trials: Sequence[Trial]) -> Advice:
     else:
         text = f"Split by time, the default: on {inputs.description}, this run cannot tell it from a random split. "
         text += trials[0].describe("auc")
-    return Advice(_SHARES, "time", hides, text)
+    return Advice(_SHARES, "time", hides, joined(text, leaks_left_out(inputs.leaks)))
 
 
 def draw_masks(masks: Mapping[str, NDArray[np.bool_]]) -> tuple[Figure, str]:

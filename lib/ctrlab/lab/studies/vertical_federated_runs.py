@@ -37,9 +37,9 @@ def obstacle(inputs: Inputs, seed: int) -> str:
         return "it has no label"
     if inputs.rows < _FEWEST_ROWS:
         return f"it gives {inputs.rows:,} of the {_FEWEST_ROWS:,} rows that are needed"
-    store = prepared(inputs, seed)
-    if max(len(store.dense_names), len(store.sparse_names)) < 2:
+    if max(len(inputs.layout.dense), len(inputs.layout.sparse)) < 2:
         return "it has too few columns for two parties"
+    store = prepared(inputs, seed)
     others, clicks = np.bincount(store.split("test")[:].label > 0.5, minlength=2)
     if min(others, clicks) < _FEWEST_OF_A_LABEL:
         return (

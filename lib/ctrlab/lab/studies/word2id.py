@@ -1,4 +1,4 @@
-"""Notebook 02: the choice of `min_count`, and the figures and sentences that explain it."""
+"""Notebook 02: what `min_count` costs in coverage, and the figures and sentences that explain it."""
 
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -99,23 +99,33 @@ def _embedding_size(ids: int, embedding_dim: int) -> str:
 
 
 def advise(inputs: Inputs, thresholds: Sequence[Threshold], most_lost: float, embedding_dim: int) -> Advice:
-    """About the rows in `inputs`. Where synthetic rows stood in for those, their `thresholds` are no evidence."""
+    """About the rows in `inputs`. Where synthetic rows stood in for those, their `thresholds` are no evidence.
+
+    Coverage says less than accuracy, so the text advises a threshold only for a log without a label.
+    """
     if reason := why_unfit(inputs):
-        text = f"Keep the default, `--min-count 1`: {inputs.description} {reason}."
-        return Advice(1, f"{text} The figure is of synthetic rows.")
-    chosen = choose_threshold(thresholds, most_lost)
-    if chosen.min_count == 1:
-        reason = _why_keep_all(thresholds, most_lost)
-        return Advice(1, f"Keep every token, with `--min-count 1`: on {inputs.description}, {reason}.")
-    every = _keep_all(thresholds)
+        min_count = 1
+        found = f"No threshold was tried: {inputs.description} {reason}. The figure is of synthetic rows."
+    else:
+        chosen = choose_threshold(thresholds, most_lost)
+        min_count = chosen.min_count
+        found = f"On {inputs.description}, {_why_keep_all(thresholds, most_lost)}."
+        if min_count > 1:
+            found = _saving(inputs, chosen, _keep_all(thresholds), embedding_dim)
+    if inputs.layout.label is None:
+        return Advice(
+            min_count, f"Prepare with `--min-count {min_count}`, as far as a log without a label shows. {found}"
+        )
+    return Advice(min_count, f"{found} Take the threshold to use from notebook 09, which measures accuracy.")
+
+
+def _saving(inputs: Inputs, chosen: Threshold, every: Threshold, embedding_dim: int) -> str:
     whose = inputs.description if inputs.is_synthetic else "the whole log"
     before = _embedding_size(every.whole_log_ids, embedding_dim)
     after = _embedding_size(chosen.whole_log_ids, embedding_dim)
-    return Advice(
-        chosen.min_count,
-        f"Prepare with `--min-count {chosen.min_count}`, which shrinks the embeddings of {whose} from "
-        f"{before} to {after}. "
-        f"The share of held-out tokens that are unknown rises from {every.unknown:.1%}, by {_points(chosen.price)}.",
+    return (
+        f"A `min_count` of {chosen.min_count} would shrink the embeddings of {whose} from {before} to {after}. "
+        f"The share of held-out tokens that are unknown rises from {every.unknown:.1%}, by {_points(chosen.price)}."
     )
 
 
@@ -213,7 +223,7 @@ def show_thresholds(
         table = table.rename(columns={"whole_log_embedding_mb": "all_rows_embedding_mb"})
     chosen = choose_threshold(thresholds, most_lost)
     if chosen.min_count == 1:
-        title = f"Keep every token: {_why_keep_all(thresholds, most_lost)}"
+        title = _why_keep_all(thresholds, most_lost).capitalize()
     else:
         saving = percent(1 - chosen.ids / _keep_all(thresholds).ids)
         title = f"min_count={chosen.min_count} saves {saving} of the embedding memory, "
