@@ -47,14 +47,7 @@ def test_a_threshold_is_advised_only_if_its_whole_interval_is_affordable(log, ot
 
 
 def test_without_a_label_the_threshold_is_advised_by_coverage(tmp_path):
-    log = inputs_of(
-        tmp_path,
-        ["site", *(f"s{row % 7}" for row in range(200))],
-        label=None,
-        sparse=["site"],
-        delimiter=",",
-        header=True,
-    )
+    log = inputs_of(tmp_path, ["price,site", *(f"1,s{row % 7}" for row in range(200))], label=None, sparse=["site"])
     assert "`--min-count 2`" in study.advise(log, [KEEP_ALL, threshold(2, 300, 0.01, 0.02)], 0.05, 16).text
 
 

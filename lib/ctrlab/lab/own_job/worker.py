@@ -122,7 +122,11 @@ class Job:
     def _batches(self, settings: dict[str, Any]) -> Endless:
         key = repr(settings)
         if key not in self._feeds:
-            options: dict[str, Any] = settings | {"drop_last": len(self._store) >= self._rows, "rank": 0, "world_size": 1}
+            options: dict[str, Any] = settings | {
+                "drop_last": len(self._store) >= self._rows,
+                "rank": 0,
+                "world_size": 1,
+            }
             self._feeds[key] = Endless(functools.partial(ctrlab.Batches, self._store, self._rows, **options))
         return self._feeds[key]
 
