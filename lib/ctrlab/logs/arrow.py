@@ -7,12 +7,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ctrlab.errors import DataError
-from ctrlab.logs.keys import FLIPPED_BITS, MAX_TEXT, Bytes, Keys, string_buffers, string_keys
+from ctrlab.logs.keys import FLIPPED_BITS, MAX_TEXT, Bytes, Keys, Words, string_buffers, string_keys
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.parser import BadRow, Block
 from ctrlab.logs.plain import BadRowError, parse_label, parse_number
 from ctrlab.logs.scan_numbers import string_numbers
-from ctrlab.util.native import get, kernel, put
+from ctrlab.util.native import get, kernel, put, read_only
 
 _INTEGERS = {pa.from_numpy_dtype(code): np.dtype(code) for code in "bBhHiIqQ"}
 _NUMBERS = _INTEGERS | {pa.from_numpy_dtype(code): np.dtype(code) for code in "fd"}
@@ -96,6 +96,7 @@ def _keys(column: pa.Array) -> Keys:
     if column.type in _INTEGERS:
         return _integer_keys(column)
     if column.type in _STRINGS:
+        _require_utf8(column)
         words, text = string_keys(column)
         if text is not None and len(text) > MAX_TEXT:
             raise DataError(f"{len(column):,} tokens have over {MAX_TEXT >> 30} GiB. Leave it out with --ignore.")
@@ -107,13 +108,23 @@ def _keys(column: pa.Array) -> Keys:
     return _keys(column.cast(pa.large_string()))
 
 
+def _require_utf8(column: pa.Array) -> None:
+    offsets, data = string_buffers(column)
+    if data[offsets[0] : offsets[-1]].max(initial=0) < 128:
+        return
+    try:
+        column.validate(full=True)
+    except pa.ArrowInvalid:
+        column.to_pylist()  # its error shows the string
+        raise
+
+
 def _integer_keys(column: pa.Array) -> Keys:
-    words = np.bitwise_xor(_values(column), FLIPPED_BITS, dtype=np.int64, casting="unsafe")
-    integers = pa.uint64() if pa.types.is_uint64(column.type) else pa.int64()
-    keys = _without_nulls(Keys(words, integers=integers), column)
-    if np.count_nonzero(words) + column.null_count < len(column):  # it has the one integer without a key
+    values = _values(column).astype(np.int64, copy=False)
+    words = np.empty(len(column), np.int64)
+    if not _flip(read_only(values), _present(column), words):
         return _keys(column.cast(pa.large_string()))
-    return keys
+    return Keys(words, integers=pa.uint64() if pa.types.is_uint64(column.type) else pa.int64())
 
 
 def _whole_numbers_as_integers(column: pa.Array) -> pa.Array:
@@ -145,13 +156,26 @@ def _values(column: pa.Array) -> NDArray[Any]:
 
 
 def _present(column: pa.Array) -> Bytes:
-    """For each value of a column with nulls, 0 if it is one."""
+    """For each value, 0 if it is null."""
+    if not column.null_count:
+        return np.ones(len(column), np.uint8)
     bits = column.buffers()[0]
     if bits is None:  # the type that has only nulls
         return np.zeros(len(column), np.uint8)
     first_byte, skipped = divmod(column.offset, 8)
     bytes_on = np.frombuffer(bits, np.uint8, offset=first_byte)
     return np.unpackbits(bytes_on, count=skipped + len(column), bitorder="little")[skipped:]
+
+
+@kernel
+def _flip(values: Words, present: Bytes, keys: Words) -> bool:
+    """Write the keys of integers. False if the one integer that has no key is among them."""
+    without_key = 0
+    for i in range(len(keys)):
+        key = get(values, i) ^ FLIPPED_BITS
+        without_key |= (key == 0) & get(present, i)
+        put(keys, i, key if get(present, i) else 0)
+    return not without_key
 
 
 @kernel

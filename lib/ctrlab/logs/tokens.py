@@ -43,7 +43,7 @@ _LENGTH_MASK = (1 << _LENGTH_BITS) - 1
 
 _AHEAD = 48  # keys between a prefetch and its use
 _STEP = 12  # keys between one prefetch for a long token and the next, which depends on it
-_RUN = 1024  # keys that `_add` takes through both of its passes at a time
+_RUN = 512  # keys that `_add` takes through all of its loops at a time
 _MAX_SIZE = _ID_MASK - _RUN
 _CACHED_SLOTS = 1 << 13  # a table this small stays in the cache, and gains nothing from prefetching
 
@@ -210,28 +210,32 @@ def _add(slots: Words, size: int, limit: int, keys: Words, start: int, ids: Ids)
     mask = len(slots) - 1
     last = len(keys) - 1
     beyond_cache = len(slots) > 2 * _CACHED_SLOTS
+    homes = np.zeros(_RUN + _AHEAD, np.int64)
     elsewhere = np.empty(_RUN + 1, np.int32)
     while start <= last and size < limit:
-        stop = min(start + min(_RUN, len(slots) // 16), last + 1)
-        # The first pass settles the keys that are in their home slot, and lists the others. It does arithmetic on
-        # `at_home` where an `if` would be plainer, because that branch could not be predicted.
-        others = 0
-        for i in range(start, stop):
+        run = min(_RUN, len(slots) // 16, len(keys) - start)
+        # Each loop does one thing, so that the processor can overlap its turns, or take several keys at once.
+        for i in range(min(run + _AHEAD, len(keys) - start)):
+            put(homes, i, _home(get(keys, start + i), shift))
+        for i in range(run):
             if beyond_cache:
-                prefetch(slots, _home(get(keys, min(i + _AHEAD, last)), shift))
-            key = get(keys, i)
-            slot = _home(key, shift)
-            at_home = get(slots, slot) == key
-            entry = get(slots, slot + 1)
-            put(slots, slot + 1, entry + at_home * _ONE_MORE)
-            put(ids, i, entry & _ID_MASK)
+                prefetch(slots, get(homes, i + _AHEAD))
+            slot = get(homes, i)
+            known = get(slots, slot + 1) & _ID_MASK
+            put(ids, start + i, known if get(slots, slot) == get(keys, start + i) else -1)
+        # Count the keys that are in their home slot, and list the others. An `if` here could not be predicted.
+        others = 0
+        for i in range(run):
+            slot = get(homes, i)
+            at_home = get(ids, start + i) >= 0
+            put(slots, slot + 1, get(slots, slot + 1) + at_home * _ONE_MORE)
             put(elsewhere, others, i)
             others += 1 - at_home
-        # The second pass probes for the others, and gives the next id to each that is new.
+        # Probe for the others, and give the next id to each that is new.
         for j in range(others):
-            i = get(elsewhere, j)
+            i = start + get(elsewhere, j)
             key = get(keys, i)
-            slot = _home(key, shift)
+            slot = get(homes, i - start)
             while get(slots, slot) != key and get(slots, slot + 1):
                 slot = (slot + 2) & mask
             entry = get(slots, slot + 1)
@@ -241,7 +245,7 @@ def _add(slots: Words, size: int, limit: int, keys: Words, start: int, ids: Ids)
             put(slots, slot, key)
             put(slots, slot + 1, entry + _ONE_MORE)
             put(ids, i, entry & _ID_MASK)
-        start = stop
+        start += run
     return start, size
 
 

@@ -17,7 +17,7 @@ from ctrlab.preparing.sources import Source
 from ctrlab.util.files import digest
 
 PART_BYTES = 1 << 31
-_VERSION = 4  # of a part's folder; a run parses again what another version has left
+_VERSION = 5  # of a part's folder; a run parses again what another version has left
 _SMALLEST_PART = 256  # bytes; about a line
 _CLUSTER_PARTS = 32
 _SMALLEST_CLUSTER_PART = 1 << 26  # bytes

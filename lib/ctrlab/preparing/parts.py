@@ -1,6 +1,6 @@
 """A parsed part, as it waits on disk for the later steps. Its folder holds:
 
-- `rows-N.bin`: the blocks of rows that thread N parsed, each as `planes` of its numbers and ids;
+- `rows-N.bin`: what thread N parsed of the blocks of rows, as `planes` of their numbers and ids;
 - `vocab/NNN.arrow`: each column's tokens and counts, by provisional id;
 - `bad-*.json`: the rows that a chunk skipped;
 - `part.json`: the `Summary`, and a digest of it and of the other files.
@@ -14,6 +14,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,13 +30,17 @@ from ctrlab.store.token_files import column_file, read_tokens
 from ctrlab.util.files import replacing
 
 
+Place = tuple[int, int, int]  # in the files of blocks: thread, offset, bytes
+BlockEntry = tuple[int, list[Place]]  # its rows, and where its columns are, all together or one by one
+
+
 @dataclass
 class Summary:
     """What parsing found in a part."""
 
     span_lines: list[int]
     span_rows: list[int]
-    blocks: list[list[int]] = field(default_factory=list)  # in the log's order: thread, offset, bytes, rows
+    blocks: list[BlockEntry] = field(default_factory=list)  # in the log's order
     bad_files: dict[str, int] = field(default_factory=dict)  # in the log's order, with the lines before each's chunk
     distinct: list[int] = field(default_factory=list)  # tokens, in each sparse column
     clicks: int = 0
@@ -50,10 +55,8 @@ class Summary:
 
 class SavedBlock(NamedTuple):
     first_row: int  # in the whole log
-    thread: int
-    offset: int
-    size: int
     rows: int
+    places: list[Place]
 
 
 @dataclass(frozen=True)
@@ -69,8 +72,8 @@ class ParsedPart:
     def blocks(self) -> list[SavedBlock]:
         blocks = []
         first_row = self.first_row
-        for thread, offset, size, rows in self.summary.blocks:
-            blocks.append(SavedBlock(first_row, thread, offset, size, rows))
+        for rows, places in self.summary.blocks:
+            blocks.append(SavedBlock(first_row, rows, places))
             first_row += rows
         return blocks
 
@@ -93,6 +96,7 @@ class ParsedPart:
         return np.fromfile(self.scratch / name, dtype)
 
 
+@lru_cache
 def rows_file(folder: Path, thread: int) -> Path:
     """Each thread has its own, since a file takes only one write at a time."""
     return folder / f"rows-{thread}.bin"
@@ -111,14 +115,17 @@ def read_blocks(part: Part, blocks: Iterable[SavedBlock], last_use: bool = False
     """Each block's first row, and its values as `[columns, rows]` in a buffer that the next one reuses."""
     buffer = np.empty(0, np.int32)
     packed = np.empty(0, np.uint8)
-    for first_row, thread, offset, size, rows in blocks:
+    for first_row, rows, places in blocks:
         buffer = at_least(buffer, part.width * rows)
         packed = at_least(packed, planes.room_for(part.width, rows))
-        with open(rows_file(part.folder, thread), "rb", buffering=0) as file:
-            if os.preadv(file.fileno(), [packed[:size].data], offset) != size:
-                raise DataError(f"{file.name} was cut short. Run again.")
-            if last_use:
-                part.drop_from_cache(file.fileno(), offset, offset + size)
+        unfilled = packed.data
+        for thread, offset, size in places:
+            with open(rows_file(part.folder, thread), "rb", buffering=0) as file:
+                if os.preadv(file.fileno(), [unfilled[:size]], offset) != size:
+                    raise DataError(f"{file.name} was cut short. Run again.")
+                if last_use:
+                    part.drop_from_cache(file.fileno(), offset, offset + size)
+            unfilled = unfilled[size:]
         block = buffer[: part.width * rows].reshape(part.width, rows)
         planes.unpack(packed, block)
         yield first_row, block

@@ -22,11 +22,12 @@ from ctrlab.preparing.tasks import on_threads
 from ctrlab.store import record_dtype
 from ctrlab.store.checksums import Piece, crc32, file_crc
 from ctrlab.util.files import force_to_disk
-from ctrlab.util.native import get, kernel, prefetch, put, put_word
+from ctrlab.util.native import TILE, get, kernel, prefetch, put, transpose_tile
 
 _AHEAD = 32  # ids between a prefetch and its use
 _CACHED_IDS = 1 << 16  # a map of ids this small gains nothing from prefetching
 _ROWS_IN_CACHE = 2048
+_ROWS_IN_FIRST_CACHE = 128
 # Bytes that one thread writes in a row. Long stretches have few ends, which fall short of a huge page.
 _SHORTEST_STRETCH = 8 << 20
 _LONGEST_STRETCH = 32 << 20
@@ -167,19 +168,15 @@ def _renumber(ids: Ids, final: Ids) -> None:
 
 @kernel
 def _transpose(block: Ids, start: int, records: Ids) -> None:
-    """Fill `records` from the block's rows, from `start` on.
-
-    Two columns make one 8-byte store, over few enough rows that both sides stay in the first-level cache.
-    """
+    """Fill `records` from the block's rows, from `start` on."""
     width, stride = block.shape
     rows = len(records)
-    for top in range(0, rows, 64):
-        bottom = min(top + 64, rows)
-        for column in range(0, width - 1, 2):
-            left = column * stride + start
-            for row in range(top, bottom):
-                pair = get(block, left + row) & 0xFFFFFFFF | get(block, left + stride + row) << 32
-                put_word(records, row * width + column, pair)
-        if width % 2:
-            for row in range(top, bottom):
-                put(records, row * width + width - 1, get(block, (width - 1) * stride + start + row))
+    tiled_rows = rows - rows % TILE if width >= TILE else 0
+    for top in range(0, tiled_rows, _ROWS_IN_FIRST_CACHE):
+        for column in range(0, width, TILE):
+            left = min(column, width - TILE)  # the last tile may overlap the one before
+            for row in range(top, min(top + _ROWS_IN_FIRST_CACHE, tiled_rows), TILE):
+                transpose_tile(records, row * width + left, width, block, left * stride + start + row, stride)
+    for column in range(width):
+        for row in range(tiled_rows, rows):
+            put(records, row * width + column, get(block, column * stride + start + row))

@@ -29,6 +29,7 @@ class Source:
     layout: Layout
     is_compressed: bool
     group_bytes: tuple[int, ...]  # of each row group, unpacked; empty for text
+    group_rows: tuple[int, ...]
     beginning: str | None  # the digest of its `first_rows`, if a glance showed them
 
     @cached_property
@@ -81,17 +82,18 @@ def _with_rows(files: list[Path], layouts: LayoutFinder, threads: int) -> list[S
 def _source(glance: Glance, layout: Layout) -> Source:
     is_normal = glance.path.is_absolute() and ".." not in glance.path.parts
     path = glance.path if is_normal else Path(os.path.abspath(glance.path))
-    group_bytes: tuple[int, ...] = ()
+    groups = []
     if not layout.delimiter:
         if glance.footer is None:
             raise DataError(f"{path} is not Parquet, as its layout says")
-        groups = range(glance.footer.num_row_groups)
-        group_bytes = tuple(max(glance.footer.row_group(group).total_byte_size, 1) for group in groups)
-        if not group_bytes:
+        groups = [glance.footer.row_group(group) for group in range(glance.footer.num_row_groups)]
+        if not groups:
             raise NoRowsError(f"{path} has no rows")
+    group_bytes = tuple(max(group.total_byte_size, 1) for group in groups)
+    group_rows = tuple(group.num_rows for group in groups)
     rows = first_rows.of_head(glance.head, layout)
     beginning = None if rows is None else digest(rows)
-    return Source(path, glance.fingerprint, layout, glance.is_compressed, group_bytes, beginning)
+    return Source(path, glance.fingerprint, layout, glance.is_compressed, group_bytes, group_rows, beginning)
 
 
 def _refuse_repeats(sources: list[Source]) -> None:

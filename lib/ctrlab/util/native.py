@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _I1, _I8, _I32, _I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 intrinsic: Callable[[Any], Any] = _intrinsic
+TILE = 8
 
 
 def kernel(function: _Function) -> _Function:
@@ -114,6 +115,29 @@ def prefetch(_: Any, array: Any, position: Any) -> Any:
         builder.call(hint, [pointer, _I32(0), _I32(3), _I32(1)])
 
     return types.void(array, position), build
+
+
+@intrinsic
+def transpose_tile(_: Any, target: Any, to: Any, to_stride: Any, source: Any, start: Any, stride: Any) -> Any:
+    """`target[to + i * to_stride + j] = source[start + j * stride + i]`, for 32-bit items and i and j below `TILE`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        lanes = ir.VectorType(_I32, TILE)
+
+        def line(at: int, number: int) -> Any:
+            moved = list(args)
+            moved[at + 1] = builder.add(args[at + 1], builder.mul(args[at + 2], _I64(number)))
+            return builder.bitcast(_pointer(context, builder, signature, moved, TILE, at), lanes.as_pointer())
+
+        half = TILE // 2
+        zips = [lanes([first + k // 2 + TILE * (k % 2) for k in range(TILE)]) for first in (0, half)]
+        lines = [builder.load(line(3, number), align=4) for number in range(TILE)]
+        for _ in range(TILE.bit_length() - 1):  # so many perfect shuffles make a transposition
+            lines = [builder.shuffle_vector(lines[k], lines[k + half], order) for k in range(half) for order in zips]
+        for number, values in enumerate(lines):
+            builder.store(values, line(0, number), align=4)
+
+    return types.void(target, types.int64, types.int64, source, types.int64, types.int64), build
 
 
 def _byte_mask(comparison: str) -> Any:

@@ -1,0 +1,170 @@
+"""Parsing a part of Parquet column by column, which suits large row groups.
+
+A thread then holds one column's reader and table, and not all of them. That takes far less memory, keeps the table in
+the processor's cache, and gives every thread work however few the row groups are. A thread takes a column of its own
+while there is one, and then helps with another's row groups.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ctrlab.errors import DataError
+from ctrlab.logs.layout import Layout
+from ctrlab.logs.tokens import Ids, TokenTable
+from ctrlab.preparing.cutting import Part
+from ctrlab.preparing.drafts import BlockFile, Draft
+from ctrlab.preparing.parts import BlockEntry, Place, Summary
+from ctrlab.preparing.sources import Source
+from ctrlab.preparing.tasks import SharedJobs, on_threads
+
+FEWEST_GROUP_ROWS = 100_000  # on average; opening a smaller group once for each column costs more than it gains
+_MOST_COLUMNS = 160  # a block has all columns, so more of them would leave each too few rows
+_BLOCK_FIELDS = 5 << 18
+
+
+class HasBadRowError(Exception):
+    """The part must be parsed by rows."""
+
+
+class _Group(NamedTuple):
+    number: int  # in the part
+    source: Source
+    in_file: int
+
+    @property
+    def rows(self) -> int:
+        return self.source.group_rows[self.in_file]
+
+
+@dataclass
+class _Column:
+    name: str
+    table: TokenTable | None  # None for numbers, and once the tokens are saved
+    lock: threading.Lock = field(default_factory=lambda: threading.Lock())  # noqa: PLW0108
+    places: dict[int, list[Place]] = field(default_factory=dict)  # of its blocks, by the groups that are done
+    distinct: int = 0
+
+
+def suits(part: Part) -> bool:
+    if part.width > _MOST_COLUMNS or not all(span.source.group_rows for span in part.spans):
+        return False
+    groups = _groups(part)
+    return sum(group.rows for group in groups) >= FEWEST_GROUP_ROWS * len(groups)
+
+
+def _groups(part: Part) -> list[_Group]:
+    in_order = [(source, group) for source, start, stop in part.spans for group in range(start, stop or 0)]
+    return [_Group(number, *group) for number, group in enumerate(in_order)]
+
+
+class ByColumns:
+    def __init__(self, part: Part, draft: Draft, advance: Callable[[int], object] | None) -> None:
+        from ctrlab.logs import parquet
+
+        self._part = part
+        self._draft = draft
+        self._advance = advance
+        self._groups = _groups(part)
+        self._footers: dict[Any, Any] = {span.source.path: parquet.read_footer(span.source.path) for span in part.spans}
+        self._numbers = [_Column(name, None) for name in part.roles.numbers]
+        self._tokens = [_Column(name, TokenTable()) for name in part.roles.sparse]
+        self._clicks: list[int] = []
+        # With that bit set, a column is no multiple of a page long. If it were, all columns would share cache sets.
+        self._block_rows = (_BLOCK_FIELDS // max(part.width, 10)) | 16
+
+    def run(self, threads: int) -> Summary:
+        columns = self._numbers + self._largest_first()  # numbers first, as only they can show a bad row
+        jobs = SharedJobs([iter([(column, group) for group in self._groups]) for column in columns])
+        on_threads(self._work, jobs, threads)
+        span_rows = [sum(source.group_rows[start:stop]) for source, start, stop in self._part.spans]
+        distinct = [column.distinct for column in self._tokens]
+        return Summary(span_rows, span_rows, self._blocks(), distinct=distinct, clicks=sum(self._clicks))
+
+    def _largest_first(self) -> list[_Column]:
+        """So that the threads finish together."""
+        _, source, in_file = self._groups[0]
+        group = self._footers[source.path].row_group(in_file)
+        chunks = map(group.column, range(group.num_columns))
+        sizes = Counter({chunk.path_in_schema: chunk.total_uncompressed_size for chunk in chunks})
+        return sorted(self._tokens, key=lambda column: -sizes[column.name])
+
+    def _work(self, tasks: Iterator[tuple[object, tuple[_Column, _Group]]]) -> None:
+        """One thread's share."""
+        file = self._draft.block_file()
+        for _, (column, group) in tasks:
+            places = self._save_blocks(self._values(column, group, file), file)
+            with column.lock:
+                column.places[group.number] = places
+                is_done = len(column.places) == len(self._groups)
+            if is_done and column.table is not None:
+                column.distinct = column.table.size
+                self._draft.save_tokens(self._part.roles.sparse.index(column.name), column.table)
+                column.table = None
+            if self._advance:
+                self._advance(group.rows // self._part.width)
+
+    def _values(self, column: _Column, group: _Group, file: BlockFile) -> Iterator[Ids]:
+        """The bits of its numbers, or its tokens' provisional ids, in runs of any length that share one buffer."""
+        from ctrlab.logs import parquet
+
+        source = group.source
+        rows = 0
+        for block in parquet.blocks(source.path, _only(column.name, source.layout), group.in_file, self._footers[source.path]):
+            if block.bad:
+                raise HasBadRowError
+            rows += block.rows
+            if column.table is None:
+                if column.name == source.layout.label:
+                    self._clicks.append(int(np.count_nonzero(block.numbers)))
+                yield block.numbers[0].view(np.int32)
+            else:
+                (ids,) = file.space(1, block.rows)
+                with column.lock:
+                    block.add_to(column.table, 0, ids)
+                yield ids
+        if rows != group.rows:
+            raise DataError(
+                f"{source.path} is damaged: a row group of {group.rows:,} rows has {rows:,} values of {column.name}. "
+                "Copy or download it again."
+            )
+
+    def _save_blocks(self, runs: Iterator[Ids], file: BlockFile) -> list[Place]:
+        """Every column of a group is cut at the same rows, wherever its reader's batches end."""
+        places = []
+        block = np.empty((1, self._block_rows), np.int32)
+        filled = 0
+        for run in runs:
+            while len(run):
+                taken = run[: self._block_rows - filled]
+                block[0, filled : filled + len(taken)] = taken
+                filled += len(taken)
+                run = run[len(taken) :]
+                if filled == self._block_rows:
+                    places.append(file.append(block))
+                    filled = 0
+        if filled:
+            places.append(file.append(block[:, :filled].copy()))
+        return places
+
+    def _blocks(self) -> list[BlockEntry]:
+        blocks = []
+        for group in self._groups:
+            by_block = zip(*(column.places[group.number] for column in self._numbers + self._tokens), strict=True)
+            for start, places in zip(range(0, group.rows, self._block_rows), by_block, strict=True):
+                blocks.append((min(self._block_rows, group.rows - start), list(places)))
+        return blocks
+
+
+def _only(name: str, layout: Layout) -> Layout:
+    """In which no other column has a role."""
+    return replace(
+        layout,
+        label=name if name == layout.label else None,
+        dense=(name,) if name in layout.dense else (),
+        sparse=(name,) if name in layout.sparse else (),
+    )

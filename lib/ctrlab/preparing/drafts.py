@@ -1,0 +1,78 @@
+"""A part's folder while threads are writing it. `parts` describes what it holds."""
+
+import itertools
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from ctrlab.logs.tokens import Ids, TokenTable, at_least
+from ctrlab.preparing import planes
+from ctrlab.preparing.parts import Place, rows_file, write_at
+from ctrlab.store.checksums import crc32, file_crc
+from ctrlab.store.token_files import column_file, write_tokens
+
+_SMALL_WRITE = 1 << 18  # bytes; larger writes would take the page cache's huge pages, which the store needs more
+
+
+class BlockFile:
+    """One thread's blocks, and its buffers for them."""
+
+    def __init__(self, folder: Path, thread: int) -> None:
+        self.path = rows_file(folder, thread)
+        self.crc = 0
+        self._thread = thread
+        self._end = 0
+        self._values = np.empty(0, np.int32)
+        self._packed = np.empty(0, np.uint8)
+
+    def space(self, width: int, rows: int) -> Ids:
+        self._values = at_least(self._values, width * rows)
+        return self._values[: width * rows].reshape(width, rows)
+
+    def append(self, columns: Ids) -> Place:
+        self._packed = at_least(self._packed, planes.room_for(*columns.shape))
+        size = planes.pack(columns, self._packed)
+        offset = self._end
+        self._end += size
+        self.crc = crc32(self._packed[:size].data, self.crc)
+        with open(self.path, "ab", buffering=0) as file:
+            write_at(file.fileno(), self._packed[:size], offset, _SMALL_WRITE)
+        return self._thread, offset, size
+
+
+class Draft:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._thread_numbers = itertools.count()
+        self._block_files: list[BlockFile] = []
+        self._token_crcs: dict[Path, int] = {}
+
+    def block_file(self) -> BlockFile:
+        """For one thread alone."""
+        file = BlockFile(self.folder, next(self._thread_numbers))
+        self._block_files.append(file)
+        return file
+
+    def save_tokens(self, column: int, table: TokenTable) -> None:
+        file = column_file(self.folder, column)
+        write_tokens(file, *table.contents())
+        self._token_crcs[file] = file_crc(file)
+
+    def crcs(self) -> dict[Path, int]:
+        return self._token_crcs | {file.path: file.crc for file in self._block_files}
+
+
+@contextmanager
+def new_draft(work: Path) -> Iterator[Draft]:
+    """Its folder is removed at the end, unless it has been renamed."""
+    folder = work / f"draft-{uuid.uuid4().hex}"
+    folder.mkdir()  # on a cluster, this fails if the run that asked for the part is over
+    try:
+        (folder / "vocab").mkdir()
+        yield Draft(folder)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
