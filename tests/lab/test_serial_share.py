@@ -22,7 +22,7 @@ def test_every_step_of_a_run_is_seen(tmp_path, monkeypatch):
     log.write_bytes(gzip.compress(as_text(criteo_rows(200)).encode()))
     found = serial_share(log, cores=3, work=tmp_path)
     steps = {step.name: step for step in found.steps}
-    parsing = steps["_PartWriter._work"]
+    parsing = steps["ByRows._work"]
     assert len(parsing.tasks) > 5
     assert len(parsing.locks) == 26 + 2  # the tables', the stream's, and the one that hands out jobs
     assert len(steps["merge_column"].tasks) == 26

@@ -19,7 +19,7 @@ from typing import Any
 from unittest import mock
 
 from ctrlab.logs.files import Logs, glances
-from ctrlab.preparing import pages, parse, prepare, rewrite, tasks
+from ctrlab.preparing import by_columns, by_rows, pages, prepare, rewrite, tasks
 from ctrlab.util.files import PathLike
 from ctrlab.util.threads import prefetched
 
@@ -79,11 +79,11 @@ class _Recorder:
     def watching(self) -> Iterator[None]:
         timed_threading = SimpleNamespace(Event=threading.Event, Lock=lambda: _TimedLock(self._local))
         with ExitStack() as patches:
-            for module in (pages, parse, tasks):
+            for module in (by_columns, by_rows, pages, tasks):
                 patches.enter_context(mock.patch.object(module, "threading", timed_threading))
             for module in (glances, tasks):
                 patches.enter_context(mock.patch.object(module, "prefetched", self._prefetched))
-            for module in (parse, rewrite):
+            for module in (by_columns, by_rows, rewrite):
                 patches.enter_context(mock.patch.object(module, "on_threads", self._on_threads))
             yield
 

@@ -9,7 +9,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,9 +45,12 @@ class _Group(NamedTuple):
 class _Column:
     name: str
     table: TokenTable | None  # None for numbers, and once the tokens are saved
-    lock: threading.Lock = field(default_factory=lambda: threading.Lock())  # noqa: PLW0108
+    lock: threading.Lock = field(init=False)
     places: dict[int, list[Place]] = field(default_factory=dict)  # of its blocks, by the groups that are done
     distinct: int = 0
+
+    def __post_init__(self) -> None:
+        self.lock = threading.Lock()
 
 
 def suits(part: Part) -> bool:
@@ -70,7 +73,7 @@ class ByColumns:
         self._draft = draft
         self._advance = advance
         self._groups = _groups(part)
-        self._footers: dict[Any, Any] = {span.source.path: parquet.read_footer(span.source.path) for span in part.spans}
+        self._footers = {span.source.path: parquet.read_footer(span.source.path) for span in part.spans}
         self._numbers = [_Column(name, None) for name in part.roles.numbers]
         self._tokens = [_Column(name, TokenTable()) for name in part.roles.sparse]
         self._clicks: list[int] = []
@@ -114,7 +117,8 @@ class ByColumns:
 
         source = group.source
         rows = 0
-        for block in parquet.blocks(source.path, _only(column.name, source.layout), group.in_file, self._footers[source.path]):
+        layout = _only(column.name, source.layout)
+        for block in parquet.blocks(source.path, layout, group.in_file, self._footers[source.path]):
             if block.bad:
                 raise HasBadRowError
             rows += block.rows

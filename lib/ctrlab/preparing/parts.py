@@ -29,7 +29,6 @@ from ctrlab.preparing.cutting import Part
 from ctrlab.store.token_files import column_file, read_tokens
 from ctrlab.util.files import replacing
 
-
 Place = tuple[int, int, int]  # in the files of blocks: thread, offset, bytes
 BlockEntry = tuple[int, list[Place]]  # its rows, and where its columns are, all together or one by one
 

@@ -252,6 +252,7 @@ class _Run:
         layout = self.sources[0].layout
         return {
             "rows": sum(summary.rows for summary in summaries),
+            "file_rows": self._file_rows(parsed),
             "clicks": sum(summary.clicks for summary in summaries),
             "skipped": sum(summary.skipped for summary in summaries),
             "padded": sum(summary.padded for summary in summaries),
@@ -260,16 +261,19 @@ class _Run:
             "sparse": layout.sparse,
         }
 
+    def _file_rows(self, parsed: list[ParsedPart]) -> list[int]:
+        file_rows: Counter[Path] = Counter()
+        for one in parsed:
+            for span, rows in zip(one.part.spans, one.summary.span_rows, strict=True):
+                file_rows[span.source.path] += int(rows)
+        return [file_rows[source.path] for source in self.sources]
+
     def _plan_split(self, parsed: list[ParsedPart]) -> Split | None:
         settings = self.settings
         if settings.shares is None:
             return None
-        file_rows: Counter[Path] = Counter()
-        for one in parsed:
-            for span, rows in zip(one.part.spans, one.summary.span_rows, strict=True):
-                file_rows[span.source.path] += rows
         return Split.plan(
-            settings.shares, settings.split_by, list(file_rows.values()), settings.seed, settings.segment_rows
+            settings.shares, settings.split_by, self._file_rows(parsed), settings.seed, settings.segment_rows
         )
 
     def _merge_rules(self) -> Rules:
