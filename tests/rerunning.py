@@ -5,7 +5,7 @@ again after the end, going backwards, so that it meets all that later cells left
 
 Timings are set aside by replaying them: a repeated cell gets the measurements of its first run. The rest must be equal.
 
-To save time, every PNG is small, and only a cell's first run writes the SVG of the same figure.
+To save time, every PNG is small, and only a cell's first run lays a figure out and writes its SVG.
 """
 
 import copy
@@ -73,13 +73,15 @@ def with_repeats(notebook, out):
 # In the kernel
 
 _measured = defaultdict(list)  # for each cell: the calls of its first run, and their results
-_running = {"cell": None, "is_repeat": False, "calls": 0}
+_running = {"cell": None, "is_repeat": False, "calls": 0, "figures": 0}
 _cells_seen = set()
 
 
 def _begin_cell(number):
-    _running.update(cell=number, is_repeat=number in _cells_seen, calls=0)
+    _running.update(cell=number, is_repeat=number in _cells_seen, calls=0, figures=0)
     _cells_seen.add(number)
+    if len(_cells_seen) == 2:  # the first cell imports, and some notebooks collect garbage before each timed run
+        gc.freeze()
 
 
 def _described(argument):
@@ -121,6 +123,25 @@ def _cheaper(savefig):
     return save
 
 
+def _laid_out_once(settle):
+    """A repeated cell's figure gets the places that the layout found for its first one."""
+    first_places = defaultdict(list)
+
+    def settle_as_before(figure):
+        texts = [text for text in figure.texts if text in (figure._suptitle, figure._supxlabel)]
+        of_cell = first_places[_running["cell"]]
+        if not _running["is_repeat"]:
+            settle(figure)
+            of_cell.append([part.get_position() for part in (*figure.axes, *texts)])
+            return
+        figure.set_layout_engine("none")
+        for part, place in zip((*figure.axes, *texts), of_cell[_running["figures"]], strict=True):
+            part.set_position(place)
+        _running["figures"] += 1
+
+    return settle_as_before
+
+
 def watch_cells(numbers, out):
     """`numbers` are those of the cells that follow. Hooks are much quicker than more cells between them."""
     gc.set_threshold(100_000)  # once torch is imported, a full collection takes half a second
@@ -128,9 +149,10 @@ def watch_cells(numbers, out):
     from IPython import get_ipython
     from matplotlib.figure import Figure
 
-    from ctrlab.lab import measure
+    from ctrlab.lab import measure, plots
 
     Figure.savefig = _cheaper(Figure.savefig)
+    plots.settle = _laid_out_once(plots.settle)
     measure.compare = _replayed(measure.compare)
     measure.peak_memory_alone = _replayed(measure.peak_memory_alone)
     warnings.showwarning = _show_warning

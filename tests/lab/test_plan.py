@@ -1,6 +1,7 @@
 """The front page: its plan, the command and the code that apply it, and its order."""
 
 import html
+import itertools
 import json
 import os
 import re
@@ -16,7 +17,7 @@ from small_notebooks import write_notebook
 import ctrlab
 from ctrlab.cli import main
 from ctrlab.lab import kernel, notebooks
-from ctrlab.lab.page import OWN_FAILURE, PAGE_VARIABLE
+from ctrlab.lab.page import OWN_FAILURE, OWN_FINDING, OWN_LIMITS, PAGE_VARIABLE
 from ctrlab.lab.report.code import advised_code
 from ctrlab.lab.report.command import advised_command
 from ctrlab.lab.report.plan import make_plan
@@ -117,6 +118,10 @@ FINDINGS = {
     "01_segment": SPLIT,
     "02_word2id": COVERAGE | {"decision": "Prepare with `--min-count 5`."},  # as earlier releases did
     "04_prefetch": {"values": {OWN_FAILURE: "Your step (a:b) failed: KeyError: 'alice'"}},
+    "05_shuffle": {
+        "values": {OWN_FINDING: "It waits. Change it.", OWN_LIMITS: ""},
+        "figures": [{"name": "05_own_job", "title": "", "data": "log.csv (2,000 rows)"}],
+    },
     "09_what_if": priced(min_count=2, negatives=0.25, recent=0.5),
 }
 
@@ -127,7 +132,7 @@ def front_pages(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     clicks = np.random.default_rng(0).integers(2, size=2000)
     pd.DataFrame({"click": clicks, "dwell": clicks * 3, "user": ["alice", "bob"] * 1000}).to_csv("log.csv", index=False)
-    for name in [*FINDINGS, "03_line_index", "05_shuffle", "07_feature_tables", "08_vertical_federated"]:
+    for name in [*FINDINGS, "03_line_index", "07_feature_tables", "08_vertical_federated"]:
         write_notebook(tmp_path / f"shipped/{name}.ipynb")
     monkeypatch.setattr(notebooks, "shipped", lambda _: tmp_path / "shipped")
     seen = {}
@@ -144,7 +149,10 @@ def front_pages(tmp_path, monkeypatch):
             "code": "",
         }
         results |= {"skipped": [], "values": {}, "tables": {}, "busy": False} | FINDINGS.get(notebook.stem, {})
-        (out / "results").mkdir(exist_ok=True)
+        for needed in ("results", "figures"):
+            (out / needed).mkdir(exist_ok=True)
+        for figure, kind in itertools.product(results["figures"], ["svg", "png", "csv"]):
+            (out / f"figures/{figure['name']}.{kind}").touch()
         (out / f"results/{notebook.stem}.json").write_text(json.dumps(results))
 
     monkeypatch.setattr(kernel, "execute", execute)
@@ -171,7 +179,16 @@ def test_the_front_page_goes_from_the_log_to_the_machine_and_is_there_early(fron
         "2 more al",
     ]
     in_order += ["Leave out <code>dwell", "Do &lt;this&gt;", "not advised", "Not that", "ctrlab prepare log.csv"]
-    in_order += ["random 25%", "weight of 4 ", "latest 50%", "Found by 01", "go by <a", "Found by 05", "Other studies"]
+    in_order += [
+        "random 25%",
+        "weight of 4 ",
+        "latest 50%",
+        "It waits. Change it.",
+        "Found by 01",
+        "go by <a",
+        "Found by 05",
+        "Other studies",
+    ]
     places = [page.index(text) for text in [*in_order, "Found by 07", "Found by 08"]]
     assert places == sorted(places) and "Still to run" not in page
     assert_fit_to_pass_on(Path("report"), "alice")

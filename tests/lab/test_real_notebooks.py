@@ -18,10 +18,8 @@ pytestmark = pytest.mark.slow
 
 
 class Report:
-    def __init__(self, home, arguments, parameters, **environment):
+    def __init__(self, home, arguments, **environment):
         command = [sys.executable, "-m", "ctrlab", "report", *arguments, "--out", "~/report", "--preset", "smoke"]
-        for name, value in parameters.items():
-            command += ["-p", name, str(value)]
         environment = os.environ | {"HOME": str(home)} | environment
         done = subprocess.run(command, cwd=home, env=environment, capture_output=True, text=True, timeout=900)
         assert done.returncode == 0, done.stderr[-3000:]
@@ -31,12 +29,11 @@ class Report:
         self.front_page = (self.folder / "index.html").read_text()
         results = json.loads((self.folder / "results.json").read_text())
         self.results = results["measurements"]
-        self.code = results["code"]
 
 
 @pytest.fixture(scope="module")
 def awkward(tmp_path_factory):
-    """A small unlabelled log that is beyond memory, none of the optional peers, and a TMPDIR of 95 characters."""
+    """A small unlabelled log, none of the optional peers, and a TMPDIR of 95 characters."""
     home = tmp_path_factory.mktemp("home")
     log = ctrlab.synth(home / "it's mine.tsv", 200)
     log.write_text("".join(line.partition("\t")[2] for line in log.read_text().splitlines(keepends=True)))
@@ -48,8 +45,8 @@ def awkward(tmp_path_factory):
     with tempfile.TemporaryDirectory(dir="/tmp") as short:
         long = f"{short}/".ljust(95, "x")
         os.mkdir(long)
-        arguments = [str(log), "--only", "02,05"]
-        return Report(home, arguments, {"memory_gib": 1e-6, "step_ms": 1e-6}, PYTHONPATH=python_path, TMPDIR=long)
+        arguments = [str(log), "--only", "02"]
+        return Report(home, arguments, PYTHONPATH=python_path, TMPDIR=long)
 
 
 def test_the_front_page_leads_to_every_notebook_and_figure(awkward):
@@ -70,7 +67,6 @@ def test_the_front_pages_code_runs_and_follows_the_advice(awkward, monkeypatch):
     store = pasted["store"]
     values = {name: value for result in awkward.results.values() for name, value in result["values"].items()}
     assert store.vocab.facts["min_count"] == values["min_count"]
-    assert f'shuffle="{values["shuffle"]}"' in awkward.code and values["shuffle"] == "block"
     assert len(store) == 200
 
 

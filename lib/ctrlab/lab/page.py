@@ -30,7 +30,11 @@ from ctrlab.util.files import PathLike, local_path, write_json
 # A report sets this to OUT/NAME. So a renamed copy of a notebook keeps off its original's files, and a notebook that
 # has its own idea of `out` still writes where the report looks.
 PAGE_VARIABLE = "CTRLAB_PAGE"
-OWN_FAILURE = "own_code_failure"  # a kept value, which says how the reader's loader or step failed
+# Kept values that the front page shows: what was found of the reader's own loader and step, or how they failed.
+OWN_FINDING = "own_job_finding"
+OWN_LIMITS = "own_job_limits"
+OWN_FAILURE = "own_job_failure"
+OWN_FIGURE = "own_job"
 BUSY = (
     "The machine was busy with other work, so do not rely on the speeds. Where that disturbed a comparison, "
     f"advice needed a gain of {WORTH_WHEN_BUSY:g}×. Run it again when the machine is idle."

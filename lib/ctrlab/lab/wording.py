@@ -13,7 +13,9 @@ def joined(*sentences: str) -> str:
 
 
 def in_backticks(names: Sequence[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names)
+    """As in "`a`, `b` and `c`"."""
+    marked = ["`" + name.replace("`", "'") + "`" for name in names]
+    return " and ".join(filter(None, [", ".join(marked[:-1]), *marked[-1:]]))
 
 
 def leaks_left_out(columns: Sequence[str]) -> str:

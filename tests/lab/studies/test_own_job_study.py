@@ -1,11 +1,14 @@
 """What 04 and 05 say of the user's own job, on made-up timings. Their own tests run a real one."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from ctrlab.lab.measure import Comparison
 from ctrlab.lab.own_job.process import OwnJob
+from ctrlab.lab.page import OWN_FAILURE, Page
 from ctrlab.lab.studies import own_job as study
 
 BOTH = OwnJob("train:load", "train:step", batch_size=4096, step_ms=10, patience_s=1)
@@ -40,9 +43,16 @@ def test_loading_is_a_bottleneck_only_if_the_loop_is_faster_without_it(found, ve
     assert found.table()["ratio"].iloc[0] == 1
 
 
-def test_after_a_failure_in_any_run_nothing_is_concluded():
+def test_after_a_failure_in_any_run_nothing_is_concluded(tmp_path, capsys):
     failed = trial(25 * STEADY, 0.75)
-    failure = {"role": "step", "cause": "KeyError", "details": ""}
+    failure = {"role": "step", "cause": "KeyError", "details": "line 7"}
     failed.loops.runs[study.NO_LOADING]["failure"] = [np.nan, np.nan, np.nan, failure]
     assert failed.failure == failure and failed.pace == (4096, 10)
     assert failed.finding == failed.order_finding == failed.limits == ""
+
+    page = Page("04_prefetch", tmp_path, "some rows")
+    study.show(page, failed)
+    page.decide("Do.", "None.", "loaders")
+    assert capsys.readouterr().err == "Your step (train:step) failed: KeyError\nline 7\n"
+    kept = json.loads((tmp_path / "results/04_prefetch.json").read_text())["values"]
+    assert kept == {OWN_FAILURE: "Your step (train:step) failed: KeyError"}

@@ -99,11 +99,25 @@ def test_a_sweep_always_has_torchs_defaults():
         study.sweep(MAP_STYLE, [2], [0])
 
 
-def test_the_notebook(rerun_notebook):
-    results = rerun_notebook("04_prefetch")
+JOB = """
+import time
+import numpy as np
+
+def load():
+    while True:
+        time.sleep(0.002)
+        yield {"ids": np.zeros((512, 3))}
+"""
+
+
+def test_the_notebook(rerun_notebook, tmp_path):
+    (tmp_path / "job.py").write_text(JOB)
+    results = rerun_notebook("04_prefetch", out=tmp_path, loader="job.py:load")
     tables = {name: pd.DataFrame(rows) for name, rows in results["tables"].items()}
     values = results["values"]
     assert values["rows_checked"] == 6000 and results["decision"].startswith("On 6,000 synthetic rows")
+    assert values["own_job_finding"].startswith("With your loader and a simulated step of 1 ms")
+    assert values["own_job_finding"] in results["decision"] and tables["own_job"].waiting_percent[0] > 0
     assert {value for name, value in values.items() if name.startswith("verdict")} == {"cannot tell"}  # of one run
     grid = tables["workers"].set_index("loader")
     assert grid.loc[MAP_STYLE, ["workers", "prefetch_factor"]].to_numpy().tolist() == [[0, 0], [2, 2], [2, 8]]

@@ -9,6 +9,7 @@ import pytest
 import ctrlab
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Comparison, Estimate
+from ctrlab.lab.report.code import advised_code
 from ctrlab.lab.studies import shuffle as study
 from ctrlab.lab.studies import shuffle_figures as draw
 from ctrlab.lab.studies.shuffle_training import AS_IT_IS, SORTED, Outcome, choose_task
@@ -149,7 +150,8 @@ def test_synthetic_rows_stand_in_for_a_log_that_cannot_teach(tmp_path, clicks, c
 def test_the_notebook_on_a_small_unlabelled_log_beyond_memory(rerun_notebook, tmp_path, monkeypatch):
     log = ctrlab.synth(tmp_path / "it's mine.tsv", 200)
     log.write_text("".join(line.partition("\t")[2] for line in log.read_text().splitlines(keepends=True)))
-    results = rerun_notebook("05_shuffle", data=log, out=tmp_path, memory_gib=1e-6)
+    (tmp_path / "job.py").write_text("def step(batch):\n    assert batch.label is None")
+    results = rerun_notebook("05_shuffle", data=log, out=tmp_path, memory_gib=1e-6, step="job:step", job_s=0.01)
     tables = {name: pd.DataFrame(rows) for name, rows in results["tables"].items()}
     values = results["values"]
     assert values["theory_gap"] < 0.1
@@ -169,3 +171,8 @@ def test_the_notebook_on_a_small_unlabelled_log_beyond_memory(rerun_notebook, tm
     pasted = {}
     exec(results["code"], pasted)
     assert pasted["batches"].shuffle == "block" and sorted(pasted["batch"].row.tolist()) == list(range(200))
+    exec(advised_code([log.name], {"split": "4:1"}, results["code"]), pasted)  # as the front page joins them
+    assert pasted["batches"].shuffle == "block" and sorted(pasted["batch"].row.tolist()) == list(range(160))
+
+    assert tables["own_job"]["fed by"][0] == "ctrlab: Batches, block" and len(tables["own_job"]) == 5
+    assert "In the advised order, a loop with your step waits" in results["decision"]

@@ -3,6 +3,7 @@ import math
 import nbformat
 import pytest
 from conftest import ROOT
+from small_notebooks import run_here
 
 import ctrlab
 from ctrlab.lab.inputs import Inputs
@@ -10,17 +11,6 @@ from ctrlab.lab.notebooks import choose
 from ctrlab.lab.studies.start import describe_training, guessing_loss
 
 START = nbformat.read(ROOT / "notebooks/start.ipynb", as_version=4)
-
-
-def run_here(**parameters):
-    """The notebook's names, after its cells have run in this process, which spares a kernel's start."""
-    names = {}
-    for cell in START.cells:
-        if cell.cell_type == "code":
-            exec(cell.source, names)
-            if "parameters" in cell.metadata.get("tags", []):
-                names |= parameters
-    return names
 
 
 def test_it_trains_on_synthetic_rows_from_the_store_of_the_other_notebooks(rerun_notebook, tmp_path):
@@ -39,7 +29,7 @@ def test_it_trains_on_synthetic_rows_from_the_store_of_the_other_notebooks(rerun
     ],
 )
 def test_it_runs_on_real_logs(log, sentence, samples, tmp_path, capsys):
-    losses = run_here(data=samples / "clicklogs" / log, out=tmp_path)["losses"]
+    losses = run_here("start", data=samples / "clicklogs" / log, out=tmp_path)["losses"]
     assert sentence in capsys.readouterr().out
     assert all(map(math.isfinite, losses))
 
@@ -49,14 +39,21 @@ def test_it_runs_on_real_logs(log, sentence, samples, tmp_path, capsys):
 )
 def test_it_runs_on_a_tiny_table_with_one_kind_of_column(layout, tmp_path, capsys):
     (tmp_path / "ads.csv").write_text("won,price,site\n" + "1,2.5,a\n0,1,b\n0,3,a\n" * 3)
-    names = run_here(data=tmp_path / "ads.csv", out=tmp_path, layout={"label": "won", **layout})
+    names = run_here("start", data=tmp_path / "ads.csv", out=tmp_path, layout={"label": "won", **layout})
     assert names["losses"] == [pytest.approx(math.log(2))]
     assert "too few steps" in capsys.readouterr().out
 
 
+def test_it_leaves_out_a_column_that_leaks(tmp_path, capsys):
+    (tmp_path / "ads.csv").write_text("won,dwell,page,site\n" + "1,9,thanks,a\n0,,,a\n1,9,thanks,b\n0,,,b\n" * 5000)
+    names = run_here("start", data=tmp_path / "ads.csv", out=tmp_path, layout={"label": "won", "dense": ["dwell"]})
+    assert "are left out, as they give the label away" in capsys.readouterr().out
+    assert min(names["losses"]) > 0.6
+
+
 def test_it_learns_on_a_log_without_tokens(tmp_path, capsys):
-    (tmp_path / "ads.csv").write_text("won,price\n" + ("1,9\n" + "0,0\n" * 9) * 2000)
-    run_here(data=tmp_path / "ads.csv", out=tmp_path, layout={"label": "won", "dense": ["price"]})
+    (tmp_path / "ads.csv").write_text("won,price\n" + ("1,999\n" * 4 + "0,999\n" * 2 + "1,0\n" + "0,0\n" * 33) * 500)
+    run_here("start", data=tmp_path / "ads.csv", out=tmp_path, layout={"label": "won", "dense": ["price"]})
     assert "has learnt something" in capsys.readouterr().out
 
 

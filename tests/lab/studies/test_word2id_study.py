@@ -2,8 +2,11 @@ from collections import Counter
 
 import pandas as pd
 import pytest
+from conftest import checked_results
+from small_notebooks import run_here
 
 import ctrlab
+from ctrlab.lab import measure
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Comparison, Estimate
 from ctrlab.lab.studies import word2id as study
@@ -128,8 +131,14 @@ def test_the_notebook(rerun_notebook, tmp_path):
     assert f"the best peer ({best_peer})" in results["decision"]
 
 
-def test_the_notebook_on_a_real_log(run_notebook, samples):
-    results = run_notebook("02_word2id", data=samples / "clicklogs/avazu_10k.csv", embedding_dim=8)
+@pytest.mark.slow
+def test_the_notebook_on_a_real_log(samples, tmp_path, monkeypatch):
+    """With made-up speeds, as the run above has timed and weighed the methods."""
+    monkeypatch.setattr(measure, "compare", lambda methods, **_: Comparison.of(dict.fromkeys(methods, (1.0,))))
+    monkeypatch.setattr(measure, "peak_memory_alone", lambda _: 1)
+    log = samples / "clicklogs/avazu_10k.csv"
+    run_here("02_word2id", data=log, out=tmp_path, rows=6000, python_rows=2000, embedding_dim=8)
+    results = checked_results("02_word2id", tmp_path)
     assert results["data"] == "avazu_10k.csv (a sample of 6,000 of its 9,999 rows)"
     thresholds = checked_tables(results, 11198)["min_count"]
     assert thresholds["whole_log_embedding_mb"][0] == pytest.approx((11198 + 2 * 22) * 8 * 4 / 1e6)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ctrlab.lab.page import OWN_FAILURE
+from ctrlab.lab.page import OWN_FAILURE, OWN_FIGURE, OWN_FINDING, OWN_LIMITS
 from ctrlab.lab.report.folder import Report, Result
 from ctrlab.lab.report.plan import COVERAGE_NOTEBOOK, PRICING_NOTEBOOK, PROFILE_NOTEBOOK
 
@@ -41,6 +41,16 @@ class FrontPage:
     @property
     def pricing(self) -> Result | None:
         return self._decided.get(PRICING_NOTEBOOK)
+
+    @property
+    def own_job(self) -> dict[str, Any] | None:
+        """What the first notebook that timed the user's loader or step found."""
+        for name, result in self._decided.items():
+            values = result.get("values", {})
+            if OWN_FINDING in values:
+                figure = next(shown["name"] for shown in result["figures"] if shown["name"].endswith(OWN_FIGURE))
+                return {"name": name, "figure": figure, "finding": values[OWN_FINDING], "limits": values[OWN_LIMITS]}
+        return None
 
     @property
     def own_failures(self) -> dict[str, str]:

@@ -94,8 +94,8 @@ def _leave_out_leaks(plan: Plan, leaks: Sequence[str], columns: Sequence[str]) -
         _advised(
             f"Leave out {in_backticks(others)}",
             "Scores that will hold when the model is in use",
-            "None, if it is known only after the click",
-            "It gives the label away. Check when it is logged",
+            "None, for what is known only after the click",
+            "The leak was measured on the whole log",
         ),
     )
 

@@ -14,13 +14,12 @@ from ctrlab.lab import measure, plots
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Comparison, Estimate
 from ctrlab.lab.own_job.process import JobProcess, OwnJob
-from ctrlab.lab.page import OWN_FAILURE, Page
+from ctrlab.lab.page import OWN_FAILURE, OWN_FIGURE, OWN_FINDING, OWN_LIMITS, Page
 from ctrlab.lab.studies.phrases import counted, percent
 from ctrlab.loading.waiting import NOTICEABLE
 
 YOURS = "your loader"
 NO_LOADING = "no loading at all"
-FIGURE = "own_job"
 
 
 class Pace(NamedTuple):
@@ -128,7 +127,7 @@ class Trial:
 
     @property
     def finding(self) -> str:
-        """For the start of notebook 04's decision. Empty if nothing was measured."""
+        """Empty if nothing was measured."""
         if not self.is_measured:
             return ""
         most = self._measured.ratio(NO_LOADING, self._today)
@@ -203,9 +202,10 @@ def show(page: Page, trial: Trial) -> None:
     else:
         assert trial.loops
         note = f"{trial.loops.note} Your own code may read other rows." if trial.job.loader else trial.loops.note
-        page.figure(FIGURE, draw(trial), trial.table(), note, trial.data)
+        page.figure(OWN_FIGURE, draw(trial), trial.table(), note, trial.data)
         page.keep(verdict_own_bottleneck=trial.is_bottleneck, **trial.pace._asdict())
-        page.say(trial.about_the_batches())
+        page.keep(**{OWN_FINDING: trial.finding, OWN_LIMITS: trial.limits})
+        page.say(f"{trial.finding} {trial.about_the_batches()}")
 
 
 def _show_failure(page: Page, job: OwnJob, role: str, cause: str, details: str) -> None:

@@ -182,9 +182,9 @@ class Advice:
         rate = self._rate
         headroom = Ratio(rate.value / self.demand, rate.low / self.demand, rate.high / self.demand)
         endings = {
-            "yes": "so the loader is not the bottleneck",
-            "no": "so the loader is the bottleneck",
-            "cannot tell": "but this run cannot tell whether the loader is the bottleneck",
+            "yes": "so it is not the bottleneck",
+            "no": "so it is the bottleneck",
+            "cannot tell": "but this run cannot tell whether it is the bottleneck",
         }
         subject = "Timed on synthetic rows, it" if timed_on_synthetic else "It"
         source = "" if self.plan.fits or self.disk_rate else " (with the disk left out)"

@@ -1,9 +1,10 @@
 """The sentences of start.ipynb."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ctrlab.lab import measure
+from ctrlab.lab.wording import leaks_left_out
 from ctrlab.store import Store
 
 _LEAST_STEPS = 10  # for a verdict on the later half of them
@@ -12,6 +13,11 @@ _LEAST_STEPS = 10  # for a verdict on the later half of them
 def guessing_loss(click_rate: float) -> float:
     """The log loss of giving every row the average rate."""
     return -sum(share * math.log(share) for share in (click_rate, 1 - click_rate) if share > 0)
+
+
+def describe_alerts(messages: Iterable[str], leaks: Sequence[str]) -> str:
+    lines = [f"- {message}" for message in messages] or ["The checks found nothing wrong."]
+    return "\n".join([*lines, leaks_left_out(leaks)]).strip()
 
 
 def describe_training(store: Store, losses: Sequence[float], is_synthetic: bool) -> str:
