@@ -48,13 +48,13 @@ def test_threads_leave_their_default_only_for_a_clear_gain(one_thread, busy, thr
 @pytest.mark.parametrize(
     ("settings", "ending"),
     [
-        ({"demand": 10}, "so the loader is not the bottleneck"),
-        ({"demand": 100}, "cannot tell whether the loader"),
-        ({"demand": 1000}, "so the loader is the bottleneck"),
-        ({"demand": 1000, "busy": True}, "cannot tell whether the loader"),
-        ({"plan": TOO_LARGE}, "cannot tell whether the loader"),
-        ({"plan": TOO_LARGE, "disk_rate": Estimate(5, 4, 6)}, "so the loader is the bottleneck"),
-        ({"plan": FITS, "disk_rate": Estimate(5, 4, 6)}, "so the loader is not the bottleneck"),
+        ({"demand": 10}, "so it is not the bottleneck"),
+        ({"demand": 100}, "cannot tell whether it is the bottleneck"),
+        ({"demand": 1000}, "so it is the bottleneck"),
+        ({"demand": 1000, "busy": True}, "cannot tell whether it is the bottleneck"),
+        ({"plan": TOO_LARGE}, "cannot tell whether it is the bottleneck"),
+        ({"plan": TOO_LARGE, "disk_rate": Estimate(5, 4, 6)}, "so it is the bottleneck"),
+        ({"plan": FITS, "disk_rate": Estimate(5, 4, 6)}, "so it is not the bottleneck"),
     ],
 )
 def test_whether_the_loader_is_the_bottleneck(settings, ending):

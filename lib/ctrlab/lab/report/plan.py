@@ -69,9 +69,11 @@ def _follow_pricing(plan: Plan, result: Result) -> None:
 
 
 def _follow_coverage(plan: Plan, values: Mapping[str, Any]) -> None:
-    min_count = values.get("min_count") or 1
+    min_count = values.get("min_count")
+    if not min_count:
+        return
+    plan.settings["min_count"] = min_count
     if min_count > 1:
-        plan.settings["min_count"] = min_count
         plan.decisions.append(
             _advised(
                 f"Give ids only to tokens that were seen {min_count} times or more",
