@@ -34,7 +34,7 @@ def priced(**plan):
 
 COVERAGE = {"error": None, "values": {"min_count": 5}}
 SPLIT = {"error": None, "values": {"split": "8:1:1", "split_by": "row"}}
-LOG = {"labelled": True, "leaks": [], "dense": ["dwell"], "sparse": ["site", "ad"]}
+LOG = {"leaks": [], "dense": ["dwell"], "sparse": ["site", "ad"]}
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ LOG = {"labelled": True, "leaks": [], "dense": ["dwell"], "sparse": ["site", "ad
         (priced(), LOG, {}),  # too few rows to tell
         (priced(buckets=64, negatives=0.25), LOG, {"buckets": 64}),
         (priced() | {"error": "it failed"}, LOG, {"min_count": 5}),
-        (priced(), LOG | {"labelled": False}, {"min_count": 5}),
+        (priced(verdict="not priced"), LOG, {"min_count": 5}),
         (priced(ignore=["ad"]), LOG | {"leaks": ["dwell", "ad"]}, {"ignore": ["dwell", "ad"]}),
         (priced(), LOG | {"leaks": ["dwell", "site", "ad"]}, {}),
     ],
@@ -178,7 +178,7 @@ def test_the_front_page_goes_from_the_log_to_the_machine_and_is_there_early(fron
         "Fault 0 in <code>&lt;b&gt;",
         "2 more al",
     ]
-    in_order += ["Leave out <code>dwell", "Do &lt;this&gt;", "not advised", "Not that", "ctrlab prepare log.csv"]
+    in_order += ["Leave out <code>dwell", "Do &lt;this&gt;", "priced alone", "Not that", "ctrlab prepare log.csv"]
     in_order += [
         "random 25%",
         "weight of 4 ",

@@ -50,7 +50,7 @@ def make_plan(measurements: Mapping[str, Result], log: Mapping[str, Any] | None)
     decided = {name: result for name, result in measurements.items() if not result["error"]}
     plan = Plan()
     pricing = decided.get(PRICING_NOTEBOOK, {})
-    if "decisions" in pricing.get("tables", {}) and (log is None or log["labelled"]):
+    if "decisions" in pricing.get("tables", {}) and pricing["values"].get("verdict") != "not priced":
         _follow_pricing(plan, pricing)
     else:
         _follow_coverage(plan, decided.get(COVERAGE_NOTEBOOK, {}).get("values", {}))
