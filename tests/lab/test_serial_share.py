@@ -16,6 +16,13 @@ def test_the_share_and_the_prediction_follow_from_each_steps_floor():
     assert found.predicted_speedup == pytest.approx(100 / (4 + 4 + 8))
 
 
+def test_a_thread_is_alone_for_as_long_as_its_task_or_lock_outlasts_the_next():
+    even = Step("even", [10.0] * 5)
+    uneven = Step("uneven", [20.0, 5.0, 1.0])
+    locked = Step("locked", [1.0] * 20, Counter({"stream": 12.0, "table": 2.0}))
+    assert SerialShare(16, 4.0, [even, uneven, locked]).one_thread_share == pytest.approx((4 + 0 + 15 + 10) / 100)
+
+
 def test_every_step_of_a_run_is_seen(tmp_path, monkeypatch):
     monkeypatch.setattr(parser, "CHUNK_BYTES", 5000)
     log = tmp_path / "log.gz"

@@ -19,7 +19,7 @@ from logs_by_hand import plain_vocabulary
 
 import ctrlab
 from ctrlab.logs import detect_layout, parser
-from ctrlab.preparing import chunks, pages, parse, run
+from ctrlab.preparing import by_rows, chunks, pages, rewrite, run
 from ctrlab.preparing.tasks import SharedJobs, on_threads
 
 pytestmark = pytest.mark.filterwarnings("ignore::ctrlab.DataWarning")
@@ -95,9 +95,10 @@ def test_one_file_gives_the_store_of_the_first_release(whole):
 @settings(max_examples=30)
 @given(cuttings())
 def test_any_cutting_gives_the_store_of_one_file(tmp_path, cut, whole, cutting):
-    cut(cutting)
+    files, places = cut(cutting)
     options = OPTIONS | {"sparse": "shop,ad"}
     store = ctrlab.prepare(tmp_path / "log", tmp_path / "store", **options, **cutting["work"])
+    assert store.manifest["file_rows"] == [sum(file == place for place, _ in places) for file in files]
     assert store.fingerprint == whole.fingerprint
     assert store.manifest["crc32"] == whole.manifest["crc32"]
     assert ctrlab.prepare(tmp_path / "log", tmp_path / "store", **options).file.samefile(store.file)
@@ -152,12 +153,12 @@ def test_a_stopped_run_goes_on_with_other_threads(tmp_path, cut, whole, monkeypa
         return chunks.jobs_of(part)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(parse, "jobs_of", stopping)
+        patch.setattr(by_rows, "jobs_of", stopping)
         patch.setattr(run, "merge_column", mock.Mock(side_effect=KeyboardInterrupt))  # for a log of fewer parts
         ctrlab.prepare(tmp_path / "log", tmp_path / "store", threads=1, **options)
     again = []
     with monkeypatch.context() as patch:
-        patch.setattr(parse, "jobs_of", lambda part: again.append(part.folder) or chunks.jobs_of(part))
+        patch.setattr(by_rows, "jobs_of", lambda part: again.append(part.folder) or chunks.jobs_of(part))
         store = ctrlab.prepare(tmp_path / "log", tmp_path / "store", threads=3, **options)
     assert store.fingerprint == whole.fingerprint
     assert not set(begun) & set(again)
@@ -169,7 +170,7 @@ def test_more_files_than_may_be_open_are_one_part_and_one_chunk(tmp_path, monkey
     for number in range(300):
         write(tmp_path / "log" / f"day_{number}", rows[2 * number : 2 * number + 2], "gz" if number % 2 else "tsv")
     jobs = []
-    monkeypatch.setattr(parse, "jobs_of", lambda part: jobs.extend(chunks.jobs_of(part)) or jobs)
+    monkeypatch.setattr(by_rows, "jobs_of", lambda part: jobs.extend(chunks.jobs_of(part)) or jobs)
     before = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, before[1]))
     try:
@@ -193,7 +194,7 @@ def test_a_long_log_with_a_given_layout_may_have_an_empty_file(tmp_path, whole, 
 def test_compressed_files_that_are_a_part_each_are_parsed_at_once(tmp_path, cut, whole, monkeypatch):
     cut({"chunk_bytes": 300, "files": [(0, 45, "gz"), (45, 90, "bz2")]})
     both_begun = threading.Barrier(2, timeout=20)
-    monkeypatch.setattr(parse, "jobs_of", lambda part: (both_begun.wait(), chunks.jobs_of(part))[1])
+    monkeypatch.setattr(by_rows, "jobs_of", lambda part: (both_begun.wait(), chunks.jobs_of(part))[1])
     store = ctrlab.prepare(tmp_path / "log", tmp_path / "store", threads=4, part_bytes=300, **OPTIONS)
     assert store.fingerprint == whole.fingerprint
 
@@ -237,3 +238,11 @@ def test_rows_are_written_while_another_thread_has_the_turn(tmp_path, monkeypatc
         writer.write(words, offset)
         release.join()
     assert path.read_bytes() == b"x" * offset + words.tobytes() + b"x" * 8
+
+
+@given(st.integers(1, 20), st.integers(0, 9), st.integers(1, 300))
+def test_records_are_the_columns_transposed(width, start, rows):
+    block = np.arange(width * (start + rows + 3), dtype=np.int32).reshape(width, -1)
+    records = np.empty((rows, width), np.int32)
+    rewrite._transpose(block, start, records)
+    assert np.array_equal(records, block.T[start : start + rows])

@@ -2,7 +2,8 @@
 
 `prepare` runs with a thread for each imagined core, and its tasks and locks are timed in CPU seconds, which waiting for
 a real core does not add to. A *step* is a group of tasks that threads share. On any number of cores it takes at least
-its *floor*: its longest task, or the time for which its busiest lock is held. What the calling thread does is serial.
+its *floor*: its longest task, or the time for which its busiest lock is held. Only one thread can work for as long as
+that task or lock outlasts the next, and while the calling thread works.
 
 Python's global lock and the bandwidth of memory and disks are not counted, so a prediction is an upper limit.
 """
@@ -11,7 +12,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -34,6 +35,16 @@ class Step:
     def floor(self) -> float:
         return max([0.0, *self.tasks, *self.locks.values()])
 
+    @property
+    def alone(self) -> float:
+        """The seconds in which only one thread can work."""
+        return max(_lead(self.tasks), _lead(self.locks.values()))
+
+
+def _lead(seconds: Iterable[float]) -> float:
+    longest, second, *_ = sorted([*seconds, 0.0, 0.0], reverse=True)
+    return longest - second
+
 
 @dataclass(frozen=True)
 class SerialShare:
@@ -48,8 +59,13 @@ class SerialShare:
 
     @property
     def share(self) -> float:
-        """Of those seconds, the share in which only one thread can work: the serial time, and every step's floor."""
+        """Of those seconds, the share that no number of cores shortens: the serial time, and every step's floor."""
         return (self.serial + sum(step.floor for step in self.steps)) / self.seconds
+
+    @property
+    def one_thread_share(self) -> float:
+        """The share in which only one thread can work. Five equal tasks make a floor, but keep five threads busy."""
+        return (self.serial + sum(step.alone for step in self.steps)) / self.seconds
 
     @property
     def predicted_speedup(self) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,9 +22,10 @@ _DICTIONARY_BYTES = 4  # for each row of a batch
 
 def head(path: Path, rows: int) -> tuple[list[str], list[list[str]]]:
     """The names, and some rows as text."""
-    with reading(path), pq.ParquetFile(path) as file:
+    with reading(path), _opened(path) as file:
         names = file.schema_arrow.names
-        batch = next(file.iter_batches(rows), None)
+        batch = next(file.iter_batches(rows, use_threads=False), None)
+    pa.default_memory_pool().release_unused()  # a page of every column, which Arrow would keep for this thread
     if batch is None:
         return names, []
     with _decoding(path):
@@ -47,6 +49,10 @@ def blocks(path: Path, layout: Layout, group: int, footer: pq.FileMetaData | Non
         lines_before = block.lines
 
 
+def _opened(path: Path, **options: Any) -> pq.ParquetFile:
+    return pq.ParquetFile(path, pre_buffer=False, buffer_size=_BUFFER_BYTES, **options)
+
+
 @contextmanager
 def _decoding(path: Path) -> Iterator[None]:
     """Parquet's strings must be UTF-8, but not every writer checks, and nor does Arrow's reader."""
@@ -62,12 +68,15 @@ def _batches(path: Path, layout: Layout, group: int, footer: pq.FileMetaData) ->
     batch_rows = _BATCH_FIELDS // max(len(positions), 10)
     with reading(path):
         coded = _small_dictionaries(footer.row_group(group), batch_rows)
-        file = pq.ParquetFile(path, metadata=footer, read_dictionary=coded, pre_buffer=False, buffer_size=_BUFFER_BYTES)
+        file = _opened(path, metadata=footer, read_dictionary=coded)
     with reading(path), file:
-        all_names = file.schema_arrow.names
-        names = [all_names[position] for position in positions]
-        for batch in file.iter_batches(batch_rows, [group], names, use_threads=False):
-            yield batch.select(names)
+        schema = file.schema_arrow
+        names = [schema.field(position).name for position in positions]
+        # A name brings every column that has it, and these say which of them is meant.
+        namesakes = [schema.get_all_field_indices(name).index(at) for name, at in zip(names, positions, strict=True)]
+        for batch in file.iter_batches(batch_rows, [group], list(dict.fromkeys(names)), use_threads=False):
+            places_of = batch.schema.get_all_field_indices
+            yield batch.select([places_of(name)[which] for name, which in zip(names, namesakes, strict=True)])
 
 
 def _small_dictionaries(group: pq.RowGroupMetaData, batch_rows: int) -> list[int]:

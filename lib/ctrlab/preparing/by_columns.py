@@ -98,18 +98,21 @@ class ByColumns:
 
     def _work(self, tasks: Iterator[tuple[object, tuple[_Column, _Group]]]) -> None:
         """One thread's share."""
-        file = self._draft.block_file()
-        for _, (column, group) in tasks:
-            places = self._save_blocks(self._values(column, group, file), file)
-            with column.lock:
-                column.places[group.number] = places
-                is_done = len(column.places) == len(self._groups)
-            if is_done and column.table is not None:
-                column.distinct = column.table.size
-                self._draft.save_tokens(self._part.roles.sparse.index(column.name), column.table)
-                column.table = None
-            if self._advance:
-                self._advance(group.rows // self._part.width)
+        with self._draft.block_file() as file:
+            for _, (column, group) in tasks:
+                self._parse(column, group, file)
+
+    def _parse(self, column: _Column, group: _Group, file: BlockFile) -> None:
+        places = self._save_blocks(self._values(column, group, file), file)
+        with column.lock:
+            column.places[group.number] = places
+            is_done = len(column.places) == len(self._groups)
+        if is_done and column.table is not None:
+            column.distinct = column.table.size
+            self._draft.save_tokens(self._part.roles.sparse.index(column.name), column.table)
+            column.table = None
+        if self._advance:
+            self._advance(group.rows // self._part.width)
 
     def _values(self, column: _Column, group: _Group, file: BlockFile) -> Iterator[Ids]:
         """The bits of its numbers, or its tokens' provisional ids, in runs of any length that share one buffer."""

@@ -62,12 +62,12 @@ class ByRows:
 
     def _work(self, chunks: Iterator[tuple[tuple[int, int], Chunk]], jobs: SharedJobs[Chunk]) -> None:
         """One thread's share."""
-        file = self._draft.block_file()
-        for place, chunk in chunks:
-            parsed = self._parse(chunk, file, self._draft.folder / _bad_file(place))
-            self._chunks[place] = parsed
-            if parsed.fault:
-                jobs.end_at(place)  # the chunks before it go on, as they may hold an earlier fault
+        with self._draft.block_file() as file:
+            for place, chunk in chunks:
+                parsed = self._parse(chunk, file, self._draft.folder / _bad_file(place))
+                self._chunks[place] = parsed
+                if parsed.fault:
+                    jobs.end_at(place)  # the chunks before it go on, as they may hold an earlier fault
 
     def _parse(self, chunk: Chunk, file: BlockFile, bad_file: Path) -> _ParsedChunk:
         parsed = _ParsedChunk()

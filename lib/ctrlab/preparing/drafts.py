@@ -21,9 +21,9 @@ _SMALL_WRITE = 1 << 18  # bytes; larger writes would take the page cache's huge 
 class BlockFile:
     """One thread's blocks, and its buffers for them."""
 
-    def __init__(self, folder: Path, thread: int) -> None:
-        self.path = rows_file(folder, thread)
+    def __init__(self, file: int, thread: int) -> None:
         self.crc = 0
+        self._file = file
         self._thread = thread
         self._end = 0
         self._values = np.empty(0, np.int32)
@@ -39,31 +39,30 @@ class BlockFile:
         offset = self._end
         self._end += size
         self.crc = crc32(self._packed[:size].data, self.crc)
-        with open(self.path, "ab", buffering=0) as file:
-            write_at(file.fileno(), self._packed[:size], offset, _SMALL_WRITE)
+        write_at(self._file, self._packed[:size], offset, _SMALL_WRITE)
         return self._thread, offset, size
 
 
 class Draft:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.crcs: dict[Path, int] = {}
         self._thread_numbers = itertools.count()
-        self._block_files: list[BlockFile] = []
-        self._token_crcs: dict[Path, int] = {}
 
-    def block_file(self) -> BlockFile:
+    @contextmanager
+    def block_file(self) -> Iterator[BlockFile]:
         """For one thread alone."""
-        file = BlockFile(self.folder, next(self._thread_numbers))
-        self._block_files.append(file)
-        return file
+        thread = next(self._thread_numbers)
+        path = rows_file(self.folder, thread)
+        with open(path, "wb", buffering=0) as opened:
+            file = BlockFile(opened.fileno(), thread)
+            yield file
+        self.crcs[path] = file.crc
 
     def save_tokens(self, column: int, table: TokenTable) -> None:
         file = column_file(self.folder, column)
         write_tokens(file, *table.contents())
-        self._token_crcs[file] = file_crc(file)
-
-    def crcs(self) -> dict[Path, int]:
-        return self._token_crcs | {file.path: file.crc for file in self._block_files}
+        self.crcs[file] = file_crc(file)
 
 
 @contextmanager

@@ -71,7 +71,7 @@ def _keep(part: Part, draft: Draft, summary: Summary) -> Summary:
     if summary.fault:
         return summary
     facts = vars(summary)
-    saved = {"summary": facts, "digest": _digest(draft.folder, facts, draft.crcs())}
+    saved = {"summary": facts, "digest": _digest(draft.folder, facts, draft.crcs)}
     (draft.folder / "part.json").write_text(json.dumps(saved))
     if not part.folder.exists():  # a worker that was given up for dead may have finished after all
         draft.folder.rename(part.folder)

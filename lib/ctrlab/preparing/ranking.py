@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from ctrlab.logs.byte_order import in_byte_order
 from ctrlab.logs.keys import Bytes, Words, string_array, string_buffers
-from ctrlab.util.native import copy, get, kernel, prefetch, put
+from ctrlab.util.native import copy, get, get_word, kernel, prefetch, put, put_word
 
 _LOWEST_INT16 = -32768
 
@@ -26,7 +26,7 @@ def reordered(tokens: pa.Array, order: Words, first: list[str]) -> pa.Array:
     offsets, data = string_buffers(tokens)
     leading = np.frombuffer("".join(first).encode(), np.uint8)
     new_offsets = np.zeros(len(first) + len(order) + 1, np.int64)
-    new_data = np.empty(len(leading) + len(data), np.uint8)
+    new_data = np.empty(len(leading) + len(data) + 16, np.uint8)
     new_offsets[1 : len(first) + 1] = np.cumsum([len(token) for token in first])
     new_data[: len(leading)] = leading
     _take_strings(offsets, data, order, new_offsets[len(first) :], new_data)
@@ -43,6 +43,11 @@ def _take_strings(offsets: Words, data: Bytes, order: Words, new_offsets: Words,
         prefetch(data, get(offsets, get(order, min(i + 16, last))))
         start = get(offsets, get(order, i))
         length = get(offsets, get(order, i) + 1) - start
-        copy(new_data, end, data, start, length)
+        if length <= 16 and start + 16 <= len(data):
+            # Two words are quicker than a call. The next string overwrites what is copied beyond this one.
+            put_word(new_data, end, get_word(data, start))
+            put_word(new_data, end + 8, get_word(data, start + 8))
+        else:
+            copy(new_data, end, data, start, length)
         end += length
         put(new_offsets, i + 1, end)

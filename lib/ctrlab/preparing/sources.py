@@ -63,6 +63,8 @@ def find_sources(logs: Logs, layouts: LayoutFinder, base: Vocab | None, threads:
         _require_columns_of(base, first)
         sparse = tuple(base)
     in_order = {layout: replace(layout, dense=first.layout.dense, sparse=sparse) for layout in checked}
+    if all(layout == reordered for layout, reordered in in_order.items()):
+        return sources
     return [replace(source, layout=in_order[source.layout]) for source in sources]
 
 

@@ -21,6 +21,7 @@ VERSION = 1
 DATA_FOLDER = re.compile(r"store-[0-9a-f]{16}")
 SPLIT_NAMES = ("train", "val", "test")
 _OUR_BEGINNING = re.compile(rf'{{\s*"format": "{FORMAT}",\s*"version": {VERSION},'.encode())
+_BEFORE_OWN_CRC = b', "manifest_crc32": '
 _MOST_SOURCES_INDENTED = 100  # indenting is for people, and takes ten times as long
 
 Manifest = dict[str, Any]
@@ -62,8 +63,8 @@ def _identity(file: Path) -> tuple[int, int] | None:
 
 
 def read_manifest(folder: Path) -> Manifest:
-    manifest = _parse(folder)
-    if has_checksums(manifest) and manifest.get("manifest_crc32") != _own_crc(manifest):
+    manifest, text = _parse(folder)
+    if has_checksums(manifest) and not _fits_own_crc(manifest, text):
         raise damaged(folder / NAME, "differs from its checksum")
     try:
         is_sound = _has_its_types(manifest) and _vocab_fits(manifest) and _splits_fit(manifest)
@@ -97,7 +98,7 @@ def later_version(text: bytes) -> int | None:
         return None
 
 
-def _parse(folder: Path) -> Manifest:
+def _parse(folder: Path) -> tuple[Manifest, bytes]:
     file = folder / NAME
     try:
         text = file.read_bytes()
@@ -121,7 +122,7 @@ def _parse(folder: Path) -> Manifest:
         raise damaged(file, f"is not JSON ({error})") from None
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise damaged(file, "does not name its format")
-    return manifest
+    return manifest, text
 
 
 def _has_its_types(manifest: Manifest) -> bool:
@@ -170,17 +171,24 @@ def is_spelled_as_written(manifest: Manifest, text: bytes) -> bool:
     return any(text == json.dumps(manifest, indent=indent).encode() for indent in (None, 1))
 
 
-def _own_crc(manifest: Manifest) -> int:
-    others = {key: value for key, value in manifest.items() if key != "manifest_crc32"}
-    return crc32(json.dumps(others).encode())
+def _fits_own_crc(manifest: Manifest, text: bytes) -> bool:
+    recorded = manifest.get("manifest_crc32")
+    as_written, _, _ = text.rpartition(_BEFORE_OWN_CRC)  # unless it is indented; spelling a long one again is slow
+    return recorded == crc32(as_written + b"}") or recorded == crc32(_without_own_crc(manifest))
+
+
+def _without_own_crc(manifest: Manifest) -> bytes:
+    return json.dumps({key: value for key, value in manifest.items() if key != "manifest_crc32"}).encode()
 
 
 def write_manifest(folder: Path, contents: Manifest, sync: bool) -> None:
     manifest = {"format": FORMAT, "version": VERSION, **contents}
-    manifest["manifest_crc32"] = _own_crc(manifest)
-    indent = 1 if len(manifest["sources"]) <= _MOST_SOURCES_INDENTED else None
+    others = _without_own_crc(manifest)
+    text = others.removesuffix(b"}") + _BEFORE_OWN_CRC + b"%d}" % crc32(others)
+    if len(manifest["sources"]) <= _MOST_SOURCES_INDENTED:
+        text = json.dumps(json.loads(text), indent=1).encode()
     with replacing(folder / NAME, sync) as draft:
-        draft.write_bytes(json.dumps(manifest, indent=indent).encode())
+        draft.write_bytes(text)
 
 
 def file_sizes(folder: Path, but: str = "") -> dict[str, int]:

@@ -99,7 +99,11 @@ class Benchmark:
         with self._scratch() as out:
             self._compile(shape, out)
             serial = serial_share(log, IMAGINED_CORES, out.parent)
-        found = {"serial_percent": 100 * serial.share, "predicted_speedup": serial.predicted_speedup}
+        found = {
+            "one_thread_percent": 100 * serial.one_thread_share,
+            "serial_percent": 100 * serial.share,
+            "predicted_speedup": serial.predicted_speedup,
+        }
         return self._rows(shape, found, busy=False)  # these count CPU seconds
 
     def cost_of_sync(self, shape: Shape) -> list[Row]:

@@ -21,7 +21,8 @@ _TABLES = (
         "time_over_one_file": ("Time over one file's", "×"),
         "tenfold_time": ("Ten times the rows: time", "×"),
         "tenfold_memory": ("Ten times the rows: memory", "×"),
-        "serial_percent": ("Only one thread can work", "%"),
+        "one_thread_percent": ("Only one thread can work", "%"),
+        "serial_percent": ("No number of cores shortens", "%"),
         "predicted_speedup": (f"Predicted for {IMAGINED_CORES} cores, over one", "×"),
     },
     {
