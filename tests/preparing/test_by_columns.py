@@ -108,6 +108,6 @@ def test_a_late_token_that_is_not_utf8_is_refused(tmp_path, prepare, way, use_di
 def test_columns_of_one_name_stay_apart(tmp_path, prepare, way):
     columns = [["a", "b"], [0, 1], [1.5, 2.5], ["c", "c"]]
     pq.write_table(pa.table(columns, names=["x", "click", "x", "x"]), tmp_path / "log")
-    store = prepare(tmp_path / "log", way, dense="x.2", sparse="x.1,x.3")
+    store = prepare(tmp_path / "log", way, dense="x.2", sparse="x.0,x.3")
     assert store[:].dense.tolist() == [[1.5], [2.5]]
     assert store[:].sparse.tolist() == [[2, 2], [3, 2]]
