@@ -195,6 +195,11 @@ def test_a_failure_is_put_down_to_the_function_that_failed(answers, source, role
     assert "worker.py" not in failure["details"] and "loop.py" not in failure["details"]
 
 
+def test_a_failure_of_ours_is_not_put_down_to_the_user(answers, monkeypatch):
+    monkeypatch.setattr(ctrlab, "Batches", None)
+    assert answers(JOB, "their_job:batches", "their_job:step")[-1]["failure"]["role"] == ""
+
+
 @pytest.mark.slow
 def test_a_crash_leaves_no_worker_behind(store, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -168,9 +168,13 @@ def serve(notebook: Connection) -> None:
         while True:
             request, arguments = notebook.recv()
             try:
-                notebook.send(getattr(job, request)(*arguments))
+                answer = getattr(job, request)(*arguments)
             except TheirError as error:
-                notebook.send({"failure": _failure(error.args[0], error.__cause__ or error)})
+                answer = {"failure": _failure(error.args[0], error.__cause__ or error)}
+            except Exception as error:  # ours, which must not pass for a crash of theirs
+                answer = {"failure": _failure("", error)}
+            notebook.send(answer)
+            if "failure" in answer:
                 return
 
 

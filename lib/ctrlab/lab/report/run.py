@@ -70,10 +70,10 @@ def make_report(
         "hardware": hardware,
         "versions": measure.versions(*_PACKAGES.split()),
     }
+    if store:
+        report["log"]["leaks"] = leaking_columns(kept_profile(store, out / "work", quiet=False))
     report["title"] = folder.earlier_title(out, report) if title is None else title
     measurements, used_parameters = folder.make_room(out, report, notebooks, _tell)
-    if store:
-        report["log"]["leaks"] = leaking_columns(kept_profile(store, out / "work"))
 
     def publish() -> None:
         report["date"] = datetime.now().astimezone().isoformat(timespec="seconds")
