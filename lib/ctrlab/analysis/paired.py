@@ -1,0 +1,129 @@
+"""A model's log loss and AUC on held-out rows, kept so that two models can be compared row by row.
+
+The rows are cut into up to 1,000 *runs* of neighbours, and only each run's sums are kept. A difference between two
+models is a sum over runs, so its spread over runs gives its standard error. That allows for neighbouring rows being
+alike, as those of one request are. For AUC, a row's term is its placement among the other class (DeLong's method).
+
+An interval holds the luck of which rows were held out. It is about the two models as they were trained.
+"""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctrlab.util.native import get, kernel, put
+
+FEWEST_OF_A_CLASS = 30  # with fewer clicks, or fewer other rows, sums are too skewed for a normal interval
+_MOST_RUNS = 1000
+_LOW_HALF = 0xFFFFFFFF
+
+Sums = NDArray[np.float64]
+
+
+class Difference(NamedTuple):
+    value: float
+    error: float  # standard; infinite if there are too few rows to know it
+
+    def bounds(self, confidence: float = 0.95) -> tuple[float, float]:
+        margin = NormalDist().inv_cdf((1 + confidence) / 2) * self.error
+        return self.value - margin, self.value + margin
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Each array has an entry for each run."""
+
+    rows: NDArray[np.int64]
+    clicks: NDArray[np.int64]
+    losses: Sums
+    auc: float
+    auc_terms: Sums  # how far each run pulls the AUC
+
+    @classmethod
+    def of(cls, clicked: NDArray[np.bool_], logits: NDArray[np.float32]) -> "Scores":
+        """Both classes must be there."""
+        runs = min(len(clicked), _MOST_RUNS)
+        edges = np.arange(runs + 1) * len(clicked) // runs
+        rows = np.diff(edges)
+        clicks = np.add.reduceat(clicked, edges[:-1], dtype=np.int64)
+        losses = np.add.reduceat(_row_losses(clicked, logits), edges[:-1], dtype=np.float64)
+
+        keys = _sort_keys(logits.view(np.int32), clicked.view(np.uint8), edges)
+        keys.sort()
+        of_others, of_clicks = _wins(keys, runs).T
+        all_clicks = int(clicks.sum())
+        all_others = len(clicked) - all_clicks
+        pairs = all_clicks * all_others
+        auc = float(of_clicks.sum() / pairs)
+        expected = auc * (clicks / all_clicks + (rows - clicks) / all_others)
+        return cls(rows, clicks, losses, auc, (of_clicks + of_others) / pairs - expected)
+
+    @property
+    def logloss(self) -> float:
+        return float(self.losses.sum() / self.rows.sum())
+
+    def logloss_less(self, other: "Scores", runs: slice = slice(None)) -> Difference:
+        """On all the runs or on some, so that a choice can be made on one half and tested on the other."""
+        rows = self.rows[runs]
+        differences = (self.losses - other.losses)[runs]
+        mean = float(differences.sum() / rows.sum())
+        return Difference(mean, self._error((differences - mean * rows) / rows.sum(), runs))
+
+    def auc_less(self, other: "Scores") -> Difference:
+        return Difference(self.auc - other.auc, self._error(self.auc_terms - other.auc_terms, slice(None)))
+
+    def _error(self, terms: Sums, runs: slice) -> float:
+        """Of a sum of independent terms, given less their means."""
+        clicks = self.clicks[runs].sum()
+        if min(clicks, self.rows[runs].sum() - clicks) < FEWEST_OF_A_CLASS:
+            return math.inf
+        return math.sqrt(np.square(terms).sum() * len(terms) / (len(terms) - 1))
+
+
+def _row_losses(clicked: NDArray[np.bool_], logits: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.maximum(logits, 0) - logits * clicked + np.log1p(np.exp(-np.abs(logits)))
+
+
+@kernel
+def _sort_keys(
+    logit_bits: NDArray[np.int32], clicked: NDArray[np.uint8], edges: NDArray[np.int64]
+) -> NDArray[np.int64]:
+    """A word for each row: its logit, then its run and class. Sorting those is several times as fast as `argsort`."""
+    keys = np.empty(len(clicked), np.int64)
+    for run in range(len(edges) - 1):
+        for row in range(edges[run], edges[run + 1]):
+            bits = get(logit_bits, row)
+            rising = bits if bits >= 0 else -(bits & 0x7FFFFFFF)
+            put(keys, row, rising << 32 | 2 * run + get(clicked, row))
+    return keys
+
+
+@kernel
+def _wins(keys: NDArray[np.int64], runs: int) -> Sums:
+    """By run and class: in how many pairs with a row of the other class the click scores higher. A tie is half."""
+    wins = np.zeros((runs, 2))
+    clicks_above = 0
+    for row in range(len(keys)):
+        clicks_above += get(keys, row) & 1
+    others_below = 0
+    start = 0
+    while start < len(keys):
+        stop = start
+        tied_clicks = 0
+        while stop < len(keys) and get(keys, stop) >> 32 == get(keys, start) >> 32:
+            tied_clicks += get(keys, stop) & 1
+            stop += 1
+        tied_others = stop - start - tied_clicks
+        clicks_above -= tied_clicks
+        of_a_click = others_below + tied_others / 2
+        of_another = clicks_above + tied_clicks / 2
+        for row in range(start, stop):
+            at = get(keys, row) & _LOW_HALF
+            put(wins, at, get(wins, at) + (of_a_click if at & 1 else of_another))
+        others_below += tied_others
+        start = stop
+    return wins

@@ -1,0 +1,78 @@
+"""A variant: the choices that `what_if` prices, as a user writes them, checked against a store's columns."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from ctrlab.errors import UsageError
+from ctrlab.logs.layout import few
+from ctrlab.util.checks import whole_number
+
+KEYS = ("min_count", "buckets", "ignore", "negatives", "recent")
+_MOST_BUCKETS = 1 << 30  # as in `prepare`
+_LARGEST = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class Variant:
+    """With no choice made, it is the baseline."""
+
+    min_count: int | None = None
+    buckets: int | None = None
+    ignore: tuple[str, ...] = ()
+    negatives: float | None = None
+    recent: float | None = None
+    seed: int = 0  # for the sample of negatives, and the buckets of tokens that training never saw
+
+    @classmethod
+    def of(cls, choices: Any, columns: Sequence[str], seed: int = 0) -> "Variant":
+        """A choice of None is one that is not made."""
+        if not isinstance(choices, Mapping):
+            raise UsageError(f'it must be a dict of choices, such as {{"min_count": 10}}, not {choices!r}')
+        for key in choices:
+            if key not in KEYS:
+                raise UsageError(f"there is no choice {key!r}: {_suggestion(key, KEYS)}")
+        checks = {
+            "min_count": lambda value: whole_number("min_count", value, 1, _LARGEST),
+            "buckets": lambda value: whole_number("buckets", value, 1, _MOST_BUCKETS),
+            "ignore": lambda value: column_names(value, columns),
+            "negatives": lambda value: share("negatives", value),
+            "recent": lambda value: share("recent", value),
+        }
+        checked: dict[str, Any] = {key: checks[key](value) for key, value in choices.items() if value is not None}
+        variant = cls(**checked, seed=whole_number("seed", seed, 0, _LARGEST))
+        if variant.buckets and variant.min_count not in (None, 1):
+            raise UsageError("buckets replace the vocabulary, so they cannot go with min_count. Make two variants.")
+        return variant
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        """Those that are made, as `what_if` takes them."""
+        values = {key: getattr(self, key) for key in KEYS} | {"ignore": list(self.ignore)}
+        return {key: value for key, value in values.items() if value}
+
+
+def share(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= 1:
+        raise UsageError(f"{name} is a share of rows, above 0 and at most 1, such as 0.25, not {value!r}")
+    return float(value)
+
+
+def column_names(given: Any, columns: Sequence[str]) -> tuple[str, ...]:
+    """From one name or several, in the order of `columns`."""
+    if not isinstance(given, Iterable):
+        raise UsageError(f"ignore takes a list of columns' names, not {given!r}")
+    names = [given] if isinstance(given, str) else list(given)
+    for name in names:
+        if name not in columns:
+            raise UsageError(f"there is no column {name!r} to ignore: {_suggestion(name, columns)}")
+    return tuple(column for column in columns if column in names)
+
+
+def _suggestion(word: Any, known: Sequence[str]) -> str:
+    by_lower_case = {name.lower(): name for name in known}
+    if near := difflib.get_close_matches(str(word).lower(), by_lower_case, 1):
+        return f"did you mean {by_lower_case[near[0]]!r}?"
+    return f"choose from {few(known, 40)}"
