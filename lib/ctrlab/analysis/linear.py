@@ -23,8 +23,8 @@ from ctrlab.util.native import get, inlined, intrinsic, kernel, prefetch, put
 RATE = 0.07
 BIAS_RATE = 0.3  # higher, as the bias has far to go where clicks are rare
 _BIN_SHIFT = 22
-_BINS = 1 << (32 - _BIN_SHIFT)
-_MISSING_BIN = _BINS - 1
+BINS = 1 << (32 - _BIN_SHIFT)
+_MISSING_BIN = BINS - 1
 _GROUP = 8  # lanes that are updated at once
 _AHEAD = 8  # rows
 SLOT_BYTES = 8
@@ -43,7 +43,7 @@ class Model:
         columns = len(is_used)
         lanes = (columns // _GROUP + 1) * _GROUP
         slots_by_lane = np.ones(lanes, np.int64)
-        slots_by_lane[:columns] = _BINS
+        slots_by_lane[:columns] = BINS
         slots_by_lane[: len(sizes)] = sizes
         self._sizes = np.array(sizes, np.uint32)
         self._firsts = (slots_by_lane.cumsum() - slots_by_lane).astype(np.uint32)
@@ -62,6 +62,14 @@ class Model:
         slots = np.empty((len(sparse), len(self._firsts)), np.uint32)
         _locate(dense.view(np.uint32), sparse.view(np.uint32), self._sizes, self._firsts, slots)
         return slots
+
+
+def dense_bins(dense: Floats) -> Slots:
+    """The bin of each value, for another model that is to have the same features."""
+    bins = np.empty(dense.shape, np.uint32)
+    zeros = np.zeros(dense.shape[1], np.uint32)
+    _locate(dense.view(np.uint32), np.empty((len(dense), 0), np.uint32), zeros[:0], zeros, bins)
+    return bins
 
 
 @inlined
@@ -114,9 +122,9 @@ def _learn(state: Floats, slots: Slots, sparse_width: int, rates: Floats, label:
     rows, lanes = slots.shape
     one = np.float32(1)
     for row in range(rows):
-        _ask_ahead(state, slots, row, sparse_width)
         chance = one / (one + np.exp(-_logit(state, slots, row)))
         gradient = (chance - get(label, row)) * get(weight, row)
+        _ask_ahead(state, slots, row, sparse_width)  # here, since it need not wait for the gradient
         for lane in range(0, lanes, _GROUP):
             _descend(state, slots, row * lanes + lane, rates, lane, gradient)
 

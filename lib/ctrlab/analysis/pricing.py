@@ -61,6 +61,10 @@ def what_if(
         return as_table(trial.price(checked))
 
 
+class OneClassError(DataError):
+    """Rows to train on, or to score, that all have the same label."""
+
+
 @contextmanager
 def _about(name: Hashable) -> Iterator[None]:
     try:
@@ -196,7 +200,7 @@ class Trial:
 
     def _require_both_classes(self, clicks: int, rows: int, kind: str) -> None:
         if clicks in (0, rows):
-            raise DataError(
+            raise OneClassError(
                 f"{'all' if clicks else 'none'} of the {rows:,} {kind} rows of {self._store.path} are clicks, so no "
                 "choice can be priced. Check the label, or, if the log is sorted by it, prepare with --split-by row."
             )

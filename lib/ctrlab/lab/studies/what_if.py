@@ -1,0 +1,294 @@
+"""Notebook 09: the rows on which choices are priced, and the words for what was found."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from ctrlab.analysis.paired import Difference
+from ctrlab.analysis.pricing import OneClassError, Price, Trial
+from ctrlab.analysis.variants import KEYS, Variant
+from ctrlab.lab.inputs import Inputs
+from ctrlab.lab.page import Page
+from ctrlab.lab.studies import what_if_plans as plans
+from ctrlab.lab.studies.phrases import in_bytes, joined, leaks_left_out, percent
+from ctrlab.lab.studies.what_if_plans import Advice, Judged, Prices
+
+HOLD_OUT = 0.2
+_FEWEST_ROWS = 10
+_STAND_IN_ROWS = 20_000  # at most
+_FEWEST_SYNTHETIC_ROWS = 1000
+_TOO_GOOD_AUC = 0.98
+_FLOAT_BYTES = 4
+_KEEP_ALL = "Keep every token, column and row"
+
+
+@dataclass(frozen=True)
+class Task:
+    source: Inputs
+    trial: Trial
+    leaks: list[str]  # of the reader's log
+    why_synthetic: str = ""  # where the reader's log would not do
+
+    @property
+    def data(self) -> str:
+        return self.source.whole_description
+
+    @property
+    def held_out(self) -> str:
+        return "the `val` split" if "val" in self.source.whole.splits else "the last fifth"
+
+    @property
+    def introduction(self) -> str:
+        stand_in = self.why_synthetic and f"Your log {self.why_synthetic}, so synthetic rows stand in for it."
+        rows = f"Choices are priced on {self.data}, with {self.held_out} held out."
+        return joined(stand_in, rows, leaks_left_out(self.leaks))
+
+
+def _trial(source: Inputs, leaks: list[str]) -> Trial:
+    return Trial(source.whole, leaks, None if "val" in source.whole.splits else HOLD_OUT)
+
+
+def choose_task(inputs: Inputs) -> Task:
+    """On all of the reader's log without its leaking columns, or on synthetic rows if nothing can be priced on it."""
+    whole = inputs.whole
+    leaks = inputs.leaks
+    if not whole.labelled:
+        why = "has no label"
+    elif whole.splits and "train" not in whole.splits:
+        why = "has no rows for training"
+    elif len(whole.split("train") if whole.splits else whole) < _FEWEST_ROWS:
+        why = f"has fewer than {_FEWEST_ROWS} rows to train on"
+    elif not {*whole.dense_names, *whole.sparse_names}.difference(leaks):
+        why = "has no column to learn from"
+    else:
+        trial = _trial(inputs, leaks)
+        try:
+            trial.price({"baseline": Variant()})
+            return Task(inputs, trial, leaks)
+        except OneClassError:
+            why = "has only one label among its training rows, or among those held out"
+    synthetic = inputs.synthetic(max(_FEWEST_SYNTHETIC_ROWS, min(inputs.rows, _STAND_IN_ROWS)))
+    return Task(synthetic, _trial(synthetic, []), leaks, why)
+
+
+def describe(plan: Variant) -> str:
+    """As an instruction, without its capital."""
+    steps = []
+    if plan.min_count:
+        steps.append(f"give ids only to tokens seen {plan.min_count:,} times or more")
+    if plan.buckets:
+        steps.append(f"hash each column into {plan.buckets:,} buckets")
+    if plan.ignore:
+        steps.append("drop " + ", ".join(f"`{name}`" for name in plan.ignore))
+    if plan.negatives:
+        steps.append(f"train on {_share(plan.negatives)} of the negatives")
+    if plan.recent:
+        steps.append(f"train on the last {_share(plan.recent)} of the rows")
+    *others, last = steps
+    return f"{', '.join(others)}, and {last}" if others else last
+
+
+def label(choice: Variant) -> str:
+    """Short, for a plot or a table."""
+    ((kind, value),) = choice.choices.items()
+    return f"without {value[0]}" if kind == "ignore" else f"{kind}={value}"
+
+
+def _share(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def _capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def _with_interval(difference: Difference, style: str) -> str:
+    low, high = difference.bounds()
+    interval = f"{low:{style}} to {high:{style}}" if math.isfinite(high) else "too few rows for an interval"
+    return f"{difference.value:{style}} ({interval})"
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Prices, in words and tables."""
+
+    task: Task
+    prices: Prices
+    embedding_dim: int
+
+    def memory(self, ids: Any) -> Any:
+        """In bytes."""
+        return ids * self.embedding_dim * _FLOAT_BYTES
+
+    @property
+    def baseline_text(self) -> str:
+        baseline = self.prices.baseline
+        return (
+            f"The baseline trains on {baseline.rows:,} rows and has {baseline.ids:,} ids, whose embeddings would take "
+            f"{in_bytes(self.memory(baseline.ids))}. On {baseline.scores.rows.sum():,} held-out rows its AUC is "
+            f"{baseline.scores.auc:.3f}, and its log loss {baseline.scores.logloss:.4f}. For a scale: a model without "
+            f"any column changes that loss by {_with_interval(self.prices.loss(self.prices.guess), '+.1%')}."
+        )
+
+    def _gain(self, price: Price) -> str:
+        baseline = self.prices.baseline
+        gains = []
+        if price.ids < baseline.ids:
+            memory = f"{in_bytes(self.memory(price.ids))} of embeddings, not {in_bytes(self.memory(baseline.ids))}"
+            small = f"{baseline.ids - price.ids:,} fewer ids"
+            gains.append(memory if price.ids < 0.99 * baseline.ids else small)
+        if price.rows < baseline.rows:
+            gains.append(f"{percent(1 - price.rows / baseline.rows)} fewer rows to train on")
+        return "; ".join(gains) or "No memory and no rows"
+
+    def _cost(self, price: Price) -> str:
+        loss = _with_interval(self.prices.loss(price), "+.2%")
+        return f"Log loss {loss}; AUC {_with_interval(price.scores.auc_less(self.prices.baseline.scores), '+.4f')}"
+
+    def _row(self, plan: Variant, price: Price, confidence: str, advised: bool) -> dict[str, Any]:
+        decision = _capitalised(describe(plan))
+        return dict(
+            decision=decision, gain=self._gain(price), cost=self._cost(price), confidence=confidence, advised=advised
+        )
+
+    def _alone(self, price: Price, tolerance: float) -> str:
+        low, high = self.prices.loss(price).bounds()
+        if high <= tolerance:
+            return "Within the tolerance, taken alone"
+        return "Beyond the tolerance" if low > tolerance else "Too few rows to tell"
+
+    def table(self, others: Sequence[tuple[str, str, Price]] = ()) -> pd.DataFrame:
+        """A row for each (name, kind, price) and each single choice. `loss` is a share of the baseline's."""
+        singles = [(label(choice), plans.kind_of(choice), price) for choice, price in self.prices.singles.items()]
+        rows = []
+        for name, kind, price in (*others, *singles):
+            loss = self.prices.loss(price)
+            auc = price.scores.auc_less(self.prices.baseline.scores)
+            row = [name, kind, price.ids, self.memory(price.ids), price.rows]
+            rows.append(
+                [*row, price.scores.logloss, loss.value, *loss.bounds(), price.scores.auc, auc.value, *auc.bounds()]
+            )
+        columns = "choice kind ids bytes rows logloss loss low high auc auc_delta auc_low auc_high"
+        return pd.DataFrame(rows, columns=columns.split()).replace([-math.inf, math.inf], math.nan)
+
+    def readable(self, *kinds: str) -> pd.DataFrame:
+        """The choices of these kinds. Columns come dearest first."""
+        singles = [(choice, price) for choice, price in self.prices.singles.items() if plans.kind_of(choice) in kinds]
+        singles.sort(key=lambda single: -single[1].scores.logloss if single[0].ignore else 0)
+        rows = []
+        for choice, price in singles:
+            loss = _with_interval(self.prices.loss(price), "+.2%")
+            auc = _with_interval(price.scores.auc_less(self.prices.baseline.scores), "+.4f")
+            rows.append((label(choice), in_bytes(self.memory(price.ids)), price.rows, loss, auc))
+        return pd.DataFrame(rows, columns=["choice", "embeddings", "rows", "change in log loss", "change in AUC"])
+
+    def plans_table(self, judged: Sequence[Judged], tolerance: float) -> pd.DataFrame:
+        rows = []
+        for one in judged:
+            name = ", ".join(map(label, plans.parts_of(one.plan)))
+            apart = sum(
+                self.prices.loss(self.prices.singles[part], plans.JUDGING).value for part in plans.parts_of(one.plan)
+            )
+            losses = [f"{loss:+.2%}" for loss in (apart, one.loss.value, one.at_most)]
+            rows.append((name, f"{one.cost:.0%}", *losses, "yes" if one.at_most <= tolerance else "no"))
+        return pd.DataFrame(rows, columns=["plan", "cost", "sum of its parts", "loss", "at most", "within"])
+
+    def decisions(self, advice: Advice) -> pd.DataFrame:
+        """What is advised, and then each single choice."""
+        chosen = advice.chosen
+        if chosen and not self.task.why_synthetic:
+            confidence = (
+                f"{plans.CONFIDENCE:.0%} sure that a linear model's log loss changes by at most {chosen.at_most:+.2%}"
+            )
+            rows = [self._row(chosen.plan, chosen.price, confidence, advised=True)]
+        else:
+            confidence = _capitalised(self._why_not(advice))
+            rows = [dict(decision=_KEEP_ALL, gain="None", cost="None", confidence=confidence, advised=True)]
+        for choice, price in {} if self.task.why_synthetic else self.prices.singles.items():
+            if not chosen or choice != chosen.plan:
+                rows.append(self._row(choice, price, self._alone(price, advice.tolerance), advised=False))
+        return pd.DataFrame(rows)
+
+    def _why_not(self, advice: Advice) -> str:
+        if self.task.why_synthetic:
+            return f"no saving can be priced, as the log {self.task.why_synthetic}"
+        tolerance = _share(advice.tolerance)
+        return {
+            "no saving": f"each saving that was tried adds more than {tolerance} to the log loss",
+            "too few rows": f"there are too few rows to tell whether any saving adds less than {tolerance} to the log loss",
+            "nothing learnt": "there are too few rows to tell, or too little signal: the model is not surely "
+            f"{tolerance} better than guessing the click rate",
+        }[advice.verdict]
+
+    def decision(self, advice: Advice) -> str:
+        chosen = advice.chosen
+        leaks = leaks_left_out(self.task.leaks)
+        if not chosen or self.task.why_synthetic:
+            return joined(f"{_KEEP_ALL}: {self._why_not(advice)}.", leaks)
+        draws = f" That held for each of {plans.DRAWS} samples of negatives." if chosen.plan.negatives else ""
+        weights = (
+            f"Give each kept negative a weight of {1 / chosen.plan.negatives:.3g}." if chosen.plan.negatives else ""
+        )
+        return joined(
+            f"{_capitalised(describe(chosen.plan))}.",
+            f"On {self.task.data}, that is the cheapest plan tried which surely adds less than "
+            f"{_share(advice.tolerance)} to the log loss. It gives {self._gain(chosen.price).replace('; ', ', and ')}.",
+            f"On rows that had no part in choosing it, the loss changes by {chosen.loss.value:+.2%}, and with "
+            f"{plans.CONFIDENCE:.0%} confidence by at most {chosen.at_most:+.2%}.{draws}",
+            weights,
+            leaks,
+        )
+
+    @property
+    def limits(self) -> str:
+        is_too_good = self.prices.baseline.scores.auc >= _TOO_GOOD_AUC
+        return joined(
+            "The model predicts almost perfectly, so some columns may leak the label." if is_too_good else "",
+            "The prices are those of a linear model after one pass, which cannot see what columns mean together. "
+            "Confirm a plan with your own model. An interval holds the luck of the held-out rows, and not that of the "
+            "training rows, nor what changes after the log ends. Recent rows are the last ones in the log's order.",
+        )
+
+    def code(self, advice: Advice) -> str:
+        """That prices the plan again."""
+        if not advice.chosen or self.task.why_synthetic:
+            return ""
+        arguments = ["store", json.dumps({"plan": advice.chosen.plan.choices}, ensure_ascii=False)]
+        if self.task.leaks:
+            arguments.append(f"ignore={json.dumps(self.task.leaks, ensure_ascii=False)}")
+        if "val" not in self.task.source.whole.splits:
+            arguments.append(f"hold_out={HOLD_OUT}")
+        opening = 'store = ctrlab.Store("prepared")  # in the folder of the report'
+        return f"import ctrlab\n\n{opening}\nctrlab.what_if({', '.join(arguments)})"
+
+
+def record(page: Page, findings: Findings, advice: Advice) -> None:
+    """For the report's front page, and its plan."""
+    is_for_reader = not findings.task.why_synthetic
+    choices = advice.chosen.plan.choices if advice.chosen and is_for_reader else {}
+    page.table("decisions", findings.decisions(advice), show=False)
+    page.keep(**{key: choices.get(key) for key in KEYS}, verdict=advice.verdict if is_for_reader else "not priced")
+
+
+def show_choices(page: Page, findings: Findings) -> None:
+    page.table("choices", findings.readable("min_count", "buckets", "negatives", "recent"))
+
+
+def show_columns(page: Page, findings: Findings) -> None:
+    table = findings.readable("ignore").drop(columns="rows")
+    columns = len(plans.usable_columns(findings.task.trial))
+    page.table("columns", table, show=not table.empty)
+    if columns == 1:
+        page.say("There is only one column to learn from, so it stays.")
+    elif len(table) < columns:
+        page.skip(f"dropping {columns - len(table):,} of the {columns:,} columns", "they are beyond `most_columns`")
+
+
+def show_plans(page: Page, findings: Findings, judged: Sequence[Judged], tolerance: float) -> None:
+    page.table("plans", findings.plans_table(judged, tolerance), show=bool(judged))
+    if not judged:
+        page.say("No saving is near enough to being surely within the tolerance, so there is no plan to judge.")

@@ -1,0 +1,185 @@
+"""Notebook 09: how far the linear model's ranking of choices agrees with that of Wide&Deep.
+
+Wide&Deep gets a store that was really prepared each way, and trains on it for one shuffled epoch. It takes no weights,
+so where negatives are sampled its odds are scaled back afterwards. A table here has a row for each choice, with the
+share of log loss that it adds: under `linear`, and under `deep_0`, `deep_1`, ... for each seed of Wide&Deep.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ctrlab import widedeep
+from ctrlab.analysis.pricing import OneClassError, Trial, sample_negatives
+from ctrlab.analysis.variants import Variant
+from ctrlab.errors import DataError
+from ctrlab.lab import shipped
+from ctrlab.lab.inputs import Inputs
+from ctrlab.lab.page import Page
+from ctrlab.lab.studies import what_if_plans as plans
+from ctrlab.lab.studies.phrases import joined, percent
+from ctrlab.lab.studies.what_if import Task, label
+from ctrlab.loading.dense import signed_log
+from ctrlab.store import Batch, Store
+from ctrlab.training.metrics import logloss
+from ctrlab.util.checks import whole_number
+from ctrlab.util.files import replacing
+from ctrlab.util.progress import progress
+
+RECORDED = shipped("figures") / "09_agreement.csv"
+REPEAT = "python scripts/measure_what_if.py agreement FOLDER LOG"
+_SPLIT = "4:1"
+_BATCH_ROWS = 256
+_FEWEST_ROWS = 2000
+_FEWEST_CHOICES = 3
+
+
+class TooFewRowsError(DataError):
+    """To rank choices on."""
+
+
+def _choices(trial: Trial, columns: int) -> list[Variant]:
+    """The columns to drop are spread evenly from the largest to the smallest, so neither model has a say in them."""
+    menu = plans.menu(trial, [2, 10, 100], [0.3, 0.03], len(trial.columns), [0.5, 0.1], [0.5, 0.1])
+    drops = [choice for choice in menu if choice.ignore]
+    places = np.unique(np.linspace(0, len(drops) - 1, min(columns, len(drops))).round().astype(int))
+    return [choice for choice in menu if not choice.ignore] + [drops[place] for place in places]
+
+
+def _training_batches(train: Store, choice: Variant, seed: int) -> list[Batch]:
+    rows = train[-max(1, round((choice.recent or 1) * len(train))) :]
+    rows, _ = sample_negatives(rows, choice.negatives or 1, choice.seed)
+    signed_log(rows.dense.reshape(-1))
+    order = np.random.default_rng(seed).permutation(len(rows.row))
+    batches = [
+        Batch(*(field[part] for field in rows)) for part in np.split(order, range(_BATCH_ROWS, len(order), _BATCH_ROWS))
+    ]
+    return [batch._replace(label=torch.from_numpy(batch.label)) for batch in batches if len(batch.row)]
+
+
+def deep_loss(source: Inputs, choice: Variant, seed: int) -> float:
+    settings = {key: value for key, value in choice.choices.items() if key in ("min_count", "buckets")}
+    store = source.prepared(split=_SPLIT, **settings)
+    columns = [name for name in (*store.dense_names, *store.sparse_names) if name not in choice.ignore]
+    model = widedeep.WideDeep(widedeep.Fields(store, columns), dim=8, hidden=(64,), seed=seed)
+    widedeep.fit(model, _training_batches(store.split("train"), choice, seed))
+    chances = widedeep.predict(model, store.split("val")).astype(float)
+    scaled = chances * (choice.negatives or 1)
+    return logloss(store.split("val")[:].label, scaled / (scaled + 1 - chances))
+
+
+def compare(source: Inputs, columns: int, seeds: int) -> pd.DataFrame:
+    """`columns` is how many to drop, one at a time."""
+    if source.rows < _FEWEST_ROWS:
+        raise TooFewRowsError(f"it needs {_FEWEST_ROWS:,} rows")
+    trial = Trial(source.prepared(split=_SPLIT))
+    choices = _choices(trial, columns)
+    prices = plans.Prices.of(trial, choices)
+    losses = [prices.loss(prices.singles[choice]).value for choice in choices]
+    table = pd.DataFrame(
+        {"data": source.description, "choice": map(label, choices), "kind": map(plans.kind_of, choices)}
+    )
+    table["linear"] = losses
+    with progress("training", whole_number("seeds", seeds, 1) * len(choices), "runs") as bar:
+        for seed in range(seeds):
+            baseline = deep_loss(source, Variant(), seed)
+            for row, choice in enumerate(choices):
+                table.loc[row, f"deep_{seed}"] = deep_loss(source, choice, seed) / baseline - 1
+                bar.update()
+    return table
+
+
+def ordered_alike(first: Sequence[float], second: Sequence[float]) -> float:
+    """The share of pairs that both put in the same order: 1 for the same ranking, and a half by chance."""
+    pairs = list(itertools.combinations(zip(first, second, strict=True), 2))
+    signs = [np.sign((a - c) * (b - d)) for (a, b), (c, d) in pairs]
+    return (1 + float(np.mean(signs))) / 2 if pairs else math.nan
+
+
+def summary(table: pd.DataFrame, tolerance: float = 0.002) -> pd.DataFrame:
+    """A row for each `data`. A choice is `missed` if it is within the tolerance, but not for Wide&Deep."""
+    rows = []
+    for data, of_data in table.groupby("data", sort=False):
+        seeds = of_data.filter(like="deep_").dropna(axis=1)
+        deep = seeds.mean(axis=1)
+        with_itself = [ordered_alike(seeds[a], seeds[b]) for a, b in itertools.combinations(seeds, 2)]
+        is_within = of_data["linear"] <= tolerance
+        rows.append(
+            {
+                "data": data,
+                "choices": len(of_data),
+                "alike": ordered_alike(of_data["linear"], deep),
+                "seeds_alike": np.mean(with_itself) if with_itself else math.nan,
+                "within": int(is_within.sum()),
+                "missed": int((is_within & (deep > tolerance)).sum()),
+                "worst": deep[is_within].max(),
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def recorded() -> pd.DataFrame:
+    return pd.read_csv(RECORDED)
+
+
+def record(table: pd.DataFrame) -> None:
+    """In place of any earlier record of the same data."""
+    if RECORDED.exists():
+        earlier = recorded()
+        table = pd.concat([earlier[~earlier["data"].isin(table["data"])], table])
+    with replacing(RECORDED) as draft:
+        table.to_csv(draft, index=False, float_format="%.6f")
+
+
+def measure_here(page: Page, task: Task, rows: int, columns: int) -> pd.DataFrame | None:
+    """On a sample of the task's rows. None, with the reason on the page, if that cannot be done."""
+    what = "the comparison with Wide&Deep on this log"
+    if not rows or task.why_synthetic:
+        page.skip(what, f"the log {task.why_synthetic}" if rows else "`deep_rows` is 0")
+        return None
+    try:
+        return compare(task.source.without_leaks().sample(rows), columns, seeds=1)
+    except TooFewRowsError as error:
+        page.skip(what, str(error))
+    except OneClassError:
+        page.skip(what, "a part of its sample has only one label")
+    return None
+
+
+def _in_words(row: pd.Series) -> str:
+    missed = (
+        f"Of {row['within']} that the linear model put within the tolerance, Wide&Deep put {row['missed']} beyond it"
+    )
+    worst = f", by up to {row['worst']:+.2%} of its loss." if row["missed"] else "."
+    alike = f"On {row['data']}, it and Wide&Deep put {percent(row['alike'])} of the pairs of {row['choices']} choices in the same order, where chance gives half."
+    return joined(alike, missed + worst if row["within"] else "")
+
+
+def show_agreement(page: Page, here: pd.DataFrame | None, tolerance: float) -> str:
+    """Returns the limit that it sets."""
+    tables = {"recorded": summary(recorded(), tolerance)}
+    if here is not None:
+        tables = {"this run": summary(here, tolerance), **tables}
+    together = pd.concat([table.assign(measured=when) for when, table in tables.items()], ignore_index=True)
+    page.table("agreement", together, show=False)
+    readable = {
+        "data": together["data"],
+        "measured": together["measured"],
+        "choices": together["choices"],
+        "pairs in the same order": together["alike"].map(percent),
+        "two seeds of Wide&Deep": together["seeds_alike"].map(percent, na_action="ignore"),
+        "within tolerance": together["within"],
+        "but not for Wide&Deep": together["missed"],
+    }
+    page.table("agreement_in_words", pd.DataFrame(readable))
+    past = tables["recorded"]
+    earlier = (
+        f"In recorded runs on {len(past)} other logs, real and synthetic, the two models put {percent(past['alike'].min())} to "
+        f"{percent(past['alike'].max())} of pairs of choices in the same order, and Wide&Deep put {past['missed'].sum()} of "
+        f"the {past['within'].sum()} choices that were within the tolerance beyond it. `{REPEAT}` repeats them."
+    )
+    return joined("" if here is None else _in_words(tables["this run"].iloc[0]), earlier)
