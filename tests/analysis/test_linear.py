@@ -1,0 +1,78 @@
+"""The model and its scores, against plain twins."""
+
+import numpy as np
+import plain_model
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ctrlab.analysis.linear import Model, dense_bins
+from ctrlab.analysis.paired import Scores
+
+VALUES = np.array([np.nan, -np.nan, 0, -0.0, 1, 1.4, 1.5, -1.5, 2, 0.003, 1e30, np.inf, -np.inf], np.float32)
+
+
+@given(st.integers(0, 9), st.integers(0, 18), st.integers(1, 120), st.integers(0, 2**32))
+def test_the_model_agrees_with_its_twin(dense_width, sparse_width, rows, seed):
+    random = np.random.default_rng(seed)
+    dense = random.choice(VALUES, (rows, dense_width))
+    sparse = random.integers(0, 9, (rows, sparse_width), np.int32)
+    sizes = random.integers(2, 10, sparse_width)
+    is_used = random.random(sparse_width + dense_width) < 0.8
+    label = random.integers(0, 2, rows).astype(np.float32)
+    weight = random.choice(np.float32([1, 4]), rows)
+
+    model = Model(sizes.tolist(), is_used.tolist())
+    for part in np.array_split(np.arange(rows), 3):
+        model.learn(dense[part], sparse[part], label[part], weight[part])
+
+    known = np.where(sparse < sizes, sparse, 1)
+    features = plain_model.features_of(dense[:, is_used[sparse_width:]], known[:, is_used[:sparse_width]])
+    expected = plain_model.logits(plain_model.train(features, label, weight), features)
+    assert model.logits(dense, sparse) == pytest.approx(expected, abs=2e-5)
+
+
+def test_there_are_two_bins_to_a_doubling_in_any_unit():
+    for unit in (2.0**-40, 1, -1, 2.0**40):
+        bins = dense_bins(np.float32([[1, 1.49, 1.5, 1.99, 2]]) * np.float32(unit))[0]
+        assert (bins - bins[0]).tolist() == [0, 0, 1, 1, 2]
+
+
+def placements(clicked, logits):
+    """DeLong's terms: for each row, the share of its pairs in which the click scores higher."""
+    wins = (np.sign(logits[clicked][:, None] - logits[~clicked]).astype(float) + 1) / 2
+    return wins.mean(axis=1), wins.mean(axis=0)
+
+
+@given(st.integers(200, 1000), st.sampled_from([0, 1, 5]), st.integers(0, 2**32))
+def test_scores_and_their_errors_agree_with_the_textbook(rows, decimals, seed):
+    random = np.random.default_rng(seed)
+    clicked = random.random(rows) < 0.4
+    first, second = (clicked + random.normal(-0.5, 1, (2, rows))).round(decimals).astype(np.float32)  # with ties
+    one, other = Scores.of(clicked, first), Scores.of(clicked, second)
+
+    losses = [np.logaddexp(0, np.where(clicked, -logits, logits).astype(float)) for logits in (first, second)]
+    differences = losses[0] - losses[1]
+    assert one.logloss == pytest.approx(losses[0].mean(), abs=1e-6)
+    assert one.logloss_less(other) == pytest.approx((differences.mean(), differences.std(ddof=1) / rows**0.5), abs=1e-6)
+
+    terms = [a - b for a, b in zip(placements(clicked, first), placements(clicked, second), strict=True)]
+    assert one.auc == pytest.approx(placements(clicked, first)[0].mean())
+    assert one.auc_less(other).value == pytest.approx(terms[0].mean(), abs=1e-6)
+    assert one.auc_less(other).error == pytest.approx(sum(t.var() / len(t) for t in terms) ** 0.5, rel=0.01)
+
+
+def test_rows_that_are_repeated_do_not_narrow_an_interval():
+    random = np.random.default_rng(0)
+    clicked = random.random(5000) < 0.3
+    first, second = random.normal(clicked, 1, (2, 5000)).astype(np.float32)
+    once = [Scores.of(clicked, logits) for logits in (first, second)]
+    often = [Scores.of(clicked.repeat(7), logits.repeat(7)) for logits in (first, second)]
+    assert often[0].logloss_less(often[1]) == pytest.approx(once[0].logloss_less(once[1]))
+    assert often[0].auc_less(often[1]) == pytest.approx(once[0].auc_less(once[1]))
+
+
+@pytest.mark.parametrize("clicks", [29, 971])
+def test_a_class_with_few_rows_leaves_an_interval_without_bounds(clicks):
+    scores = Scores.of(np.arange(1000) < clicks, np.zeros(1000, np.float32))
+    assert scores.logloss_less(scores).bounds() == scores.auc_less(scores).bounds() == (-np.inf, np.inf)
