@@ -24,7 +24,8 @@ from ctrlab.util.native import get, kernel, prefetch, put, shift_right
 from ctrlab.util.splitmix import random_bits
 
 _ROWS_AT_ONCE = 1 << 14
-_AHEAD = 32  # rows
+_ROWS_AHEAD = 4  # for a loop along rows
+_IDS_AHEAD = 32  # for one down a column
 _KEEP_EVERY_TOKEN = "Prepare the log again without min_count, max_size, buckets and vocab."
 
 
@@ -34,23 +35,27 @@ class ColumnIds:
     new_ids: Ids | None = None  # by the store's id; None if they stay as they are
 
 
-@dataclass(frozen=True)
 class Renumbering:
-    """Of every sparse column, for one variant."""
+    """Of every sparse column, for one variant. The maps lie end to end, so that one loop can go along each row."""
 
-    variant: Variant
-    columns: list[ColumnIds]
+    def __init__(self, variant: Variant, columns: Sequence[ColumnIds]) -> None:
+        self.sizes = [column.size for column in columns]
+        self._variant = variant
+        maps = {position: column.new_ids for position, column in enumerate(columns) if column.new_ids is not None}
+        self._positions = np.array(list(maps), np.int64)
+        self._starts = np.cumsum([0, *map(len, maps.values())])
+        self._new_ids = np.concatenate([np.empty(0, np.int32), *maps.values()])
 
     def apply(self, batch: Batch, is_training: bool) -> None:
         """In place."""
-        buckets = self.variant.buckets or 0
-        for position, column in enumerate(self.columns):
-            if column.new_ids is None:
-                continue
-            key = random_bits(self.variant.seed, 1 + position)
-            unknown = _renumber(batch.sparse, position, column.new_ids, column.size, buckets, batch.row, key)
-            if unknown and buckets and is_training:  # which the counts of another store's vocabulary do not show
-                raise UsageError(f"buckets need every token, and the store has merged some. {_KEEP_EVERY_TOKEN}")
+        if not len(self._positions):
+            return
+        unknown = _renumber(batch.sparse, self._positions, self._starts, self._new_ids)
+        if not unknown or not self._variant.buckets:
+            return
+        if is_training:  # which the counts of another store's vocabulary do not show
+            raise UsageError(f"buckets need every token, and the store has merged some. {_KEEP_EVERY_TOKEN}")
+        _draw_buckets(batch.sparse, batch.row, self._variant.buckets, self._variant.seed)
 
 
 class Tokens:
@@ -186,25 +191,36 @@ def _count(sparse: Ids, position: int, counts: Words) -> None:
     """The caller has checked the ids."""
     rows, width = sparse.shape
     for row in range(rows):
-        prefetch(counts, get(sparse, min(row + _AHEAD, rows - 1) * width + position))
+        prefetch(counts, get(sparse, min(row + _IDS_AHEAD, rows - 1) * width + position))
         given = get(sparse, row * width + position)
         put(counts, given, get(counts, given) + 1)
 
 
 @kernel
-def _renumber(sparse: Ids, position: int, new_ids: Ids, size: int, buckets: int, numbers: Words, key: int) -> int:
-    """Returns how many were unknown. With `buckets`, each of those draws one by its row's number."""
+def _renumber(sparse: Ids, positions: Words, starts: Words, new_ids: Ids) -> int:
+    """Returns how many are then unknown."""
     rows, width = sparse.shape
     unknown = 0
     for row in range(rows):
-        prefetch(new_ids, get(sparse, min(row + _AHEAD, rows - 1) * width + position))
-        at = row * width + position
-        given = min(get(sparse, at) & 0x7FFFFFFF, len(new_ids) - 1)  # ids come from a file: stay in bounds
-        new = get(new_ids, given)
-        if given == UNKNOWN:
-            unknown += 1
-            drawn = RESERVED + (shift_right(random_bits(key, get(numbers, row)), 32) * buckets >> 32)
-            if buckets and drawn < size:  # any other bucket is empty, and has weight 0 like the unknown id
-                new = drawn
-        put(sparse, at, new)
+        ahead = min(row + _ROWS_AHEAD, rows - 1)
+        for column in range(len(positions)):
+            start = get(starts, column)
+            prefetch(new_ids, start + get(sparse, ahead * width + get(positions, column)))
+            at = row * width + get(positions, column)
+            # Ids come from a file: stay in bounds.
+            new = get(new_ids, min(start + (get(sparse, at) & 0x7FFFFFFF), len(new_ids) - 1))
+            put(sparse, at, new)
+            unknown += new == UNKNOWN
     return unknown
+
+
+@kernel
+def _draw_buckets(sparse: Ids, row_numbers: Words, buckets: int, seed: int) -> None:
+    """For each unknown id. One beyond the column's size is an empty bucket, and has the unknown id's weight of 0."""
+    rows, width = sparse.shape
+    key = random_bits(seed, 1)
+    for row in range(rows):
+        for position in range(width):
+            if get(sparse, row * width + position) == UNKNOWN:
+                bits = random_bits(random_bits(key, get(row_numbers, row)), position)
+                put(sparse, row * width + position, RESERVED + (shift_right(bits, 32) * buckets >> 32))

@@ -166,7 +166,7 @@ class Trial:
         variant = self._in_full(asked)
         renumbering = self._tokens.renumbering(variant)
         is_used = [name not in variant.ignore for name in (*self._store.sparse_names, *self._store.dense_names)]
-        model = Model([column.size for column in renumbering.columns], is_used)
+        model = Model(renumbering.sizes, is_used)
         is_baseline = not asked.choices  # which reads every row, and checks them for the others
 
         rows = 0
