@@ -219,7 +219,8 @@ class Findings:
         tolerance = _share(advice.tolerance)
         return {
             "no saving": f"each saving that was tried adds more than {tolerance} to the log loss",
-            "too few rows": f"there are too few rows to tell whether any saving adds less than {tolerance} to the log loss",
+            "too few rows": "there are too few rows to tell whether any saving adds less than "
+            f"{tolerance} to the log loss",
             "nothing learnt": "there are too few rows to tell, or too little signal: the model is not surely "
             f"{tolerance} better than guessing the click rate",
         }[advice.verdict]
@@ -248,9 +249,9 @@ class Findings:
         is_too_good = self.prices.baseline.scores.auc >= _TOO_GOOD_AUC
         return joined(
             "The model predicts almost perfectly, so some columns may leak the label." if is_too_good else "",
-            "The prices are those of a linear model after one pass, which cannot see what columns mean together. "
-            "Confirm a plan with your own model. An interval holds the luck of the held-out rows, and not that of the "
-            "training rows, nor what changes after the log ends. Recent rows are the last ones in the log's order.",
+            "An interval holds the luck of the held-out rows, but not that of the training rows, nor what changes "
+            "after the log ends. Recent rows are the last in the log's order. Confirm a plan with your own model: the "
+            "prices are those of a linear one after one pass, which cannot see what columns mean together.",
         )
 
     def code(self, advice: Advice) -> str:

@@ -7,7 +7,7 @@ share of log loss that it adds: under `linear`, and under `deep_0`, `deep_1`, ..
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from ctrlab.lab import shipped
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.page import Page
 from ctrlab.lab.studies import what_if_plans as plans
-from ctrlab.lab.studies.phrases import joined, percent
+from ctrlab.lab.studies.phrases import counted, joined, percent
 from ctrlab.lab.studies.what_if import Task, label
 from ctrlab.loading.dense import signed_log
 from ctrlab.store import Batch, Store
@@ -93,7 +93,7 @@ def compare(source: Inputs, columns: int, seeds: int) -> pd.DataFrame:
     return table
 
 
-def ordered_alike(first: Sequence[float], second: Sequence[float]) -> float:
+def ordered_alike(first: Iterable[float], second: Iterable[float]) -> float:
     """The share of pairs that both put in the same order: 1 for the same ranking, and a half by chance."""
     pairs = list(itertools.combinations(zip(first, second, strict=True), 2))
     signs = [np.sign((a - c) * (b - d)) for (a, b), (c, d) in pairs]
@@ -101,7 +101,7 @@ def ordered_alike(first: Sequence[float], second: Sequence[float]) -> float:
 
 
 def summary(table: pd.DataFrame, tolerance: float = 0.002) -> pd.DataFrame:
-    """A row for each `data`. A choice is `missed` if it is within the tolerance, but not for Wide&Deep."""
+    """A row for each `data`. A choice is `missed` if it is `within` the tolerance, but not for Wide&Deep."""
     rows = []
     for data, of_data in table.groupby("data", sort=False):
         seeds = of_data.filter(like="deep_").dropna(axis=1)
@@ -150,13 +150,15 @@ def measure_here(page: Page, task: Task, rows: int, columns: int) -> pd.DataFram
     return None
 
 
-def _in_words(row: pd.Series) -> str:
-    missed = (
-        f"Of {row['within']} that the linear model put within the tolerance, Wide&Deep put {row['missed']} beyond it"
-    )
-    worst = f", by up to {row['worst']:+.2%} of its loss." if row["missed"] else "."
-    alike = f"On {row['data']}, it and Wide&Deep put {percent(row['alike'])} of the pairs of {row['choices']} choices in the same order, where chance gives half."
-    return joined(alike, missed + worst if row["within"] else "")
+def _in_words(summaries: pd.DataFrame, where: str) -> str:
+    shares = dict.fromkeys([percent(summaries["alike"].min()), percent(summaries["alike"].max())])
+    alike = f"{where}, it and Wide&Deep put {' to '.join(shares)} of the pairs of choices in the same order."
+    if not summaries["within"].any():
+        return alike
+    missed = summaries["missed"].sum()
+    worst = f", with a loss of up to {summaries['worst'].max():+.2%}" if missed else ""
+    within = counted(int(summaries["within"].sum()), "choice")
+    return f"{alike} Of {within} within the tolerance, Wide&Deep put {missed or 'none'} beyond it{worst}."
 
 
 def show_agreement(page: Page, here: pd.DataFrame | None, tolerance: float) -> str:
@@ -171,15 +173,12 @@ def show_agreement(page: Page, here: pd.DataFrame | None, tolerance: float) -> s
         "measured": together["measured"],
         "choices": together["choices"],
         "pairs in the same order": together["alike"].map(percent),
-        "two seeds of Wide&Deep": together["seeds_alike"].map(percent, na_action="ignore"),
-        "within tolerance": together["within"],
+        "the same, between two seeds": together["seeds_alike"].map(percent, na_action="ignore"),
+        "within the tolerance": together["within"],
         "but not for Wide&Deep": together["missed"],
     }
     page.table("agreement_in_words", pd.DataFrame(readable))
-    past = tables["recorded"]
-    earlier = (
-        f"In recorded runs on {len(past)} other logs, real and synthetic, the two models put {percent(past['alike'].min())} to "
-        f"{percent(past['alike'].max())} of pairs of choices in the same order, and Wide&Deep put {past['missed'].sum()} of "
-        f"the {past['within'].sum()} choices that were within the tolerance beyond it. `{REPEAT}` repeats them."
-    )
-    return joined("" if here is None else _in_words(tables["this run"].iloc[0]), earlier)
+    page.say(f"To repeat a recorded row, run `{REPEAT}` in a checkout of ctrlab.")
+    now = "" if here is None else _in_words(tables["this run"], f"On {here['data'].iloc[0]}")
+    where = f"In recorded runs on {counted(len(tables['recorded']), 'log')}, real and synthetic"
+    return joined(now, _in_words(tables["recorded"], where))

@@ -27,7 +27,7 @@ Label = tuple[str, float, float, str]
 def frontier(table: pd.DataFrame, resource: str) -> pd.DataFrame:
     """The rows that lose less than every row which needs no more of the resource."""
     ordered = table.sort_values([resource, "loss"])
-    return ordered[ordered["loss"] < ordered["loss"].cummin().shift(fill_value=float("inf"))]
+    return ordered[~ordered["loss"].cummin().duplicated()]
 
 
 def _draw_kind(axes: Axes, table: pd.DataFrame, kind: str, resource: str) -> list[Label]:

@@ -6,10 +6,10 @@ rows, trained as wholes, and judged only on the other half, with a margin that a
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ctrlab.analysis.paired import Difference
 from ctrlab.analysis.pricing import Price, Trial
@@ -107,9 +107,28 @@ class Prices:
 
 
 def draw_up(trial: Trial, prices: Prices, tolerance: float) -> list[Variant]:
-    """For each of a few budgets of loss, the cheapest combination whose parts' upper bounds add up to no more."""
+    """For each of a few budgets of loss, the cheapest combination whose parts' upper bounds add up to no more.
+
+    The best single choice is a candidate too, in case its companions turn out to be dear together.
+    """
     if not tolerance > 0:
         raise UsageError(f"tolerance is a share of the log loss above 0, such as 0.002, not {tolerance!r}")
+    forecasts = sorted(_forecasts(trial, prices), key=lambda forecast: (forecast.cost, forecast.risk))
+    singles = [forecast for forecast in forecasts if forecast.plan in prices.singles]
+    found = []
+    for among, budget in [(singles, 1), *((forecasts, budget) for budget in _BUDGETS)]:
+        found += [forecast.plan for forecast in among if forecast.risk <= budget * tolerance][:1]
+    return list(dict.fromkeys(found))
+
+
+class _Forecast(NamedTuple):
+    plan: Variant
+    cost: float
+    risk: float  # the sum of its parts' upper bounds, on the half for choosing
+
+
+def _forecasts(trial: Trial, prices: Prices) -> Iterator[_Forecast]:
+    """Of every combination: one vocabulary, the safest few columns to drop, a share of negatives and one of rows."""
     saving = {choice: price for choice, price in prices.singles.items() if prices.saves(price)}
     risks = {choice: max(0, prices.loss(price, CHOOSING).bounds()[1]) for choice, price in saving.items()}
 
@@ -121,23 +140,15 @@ def draw_up(trial: Trial, prices: Prices, tolerance: float) -> list[Variant]:
     most_drops = min(len(drops), len(usable_columns(trial)) - 1)
     safest_drops = [tuple(drops[:count]) for count in range(most_drops + 1)]
 
-    combinations = []
     for vocabulary in one_or_none("min_count", "buckets"):
         sizes = trial.ids(_combined(vocabulary))
         for dropped, sampled, late in itertools.product(safest_drops, one_or_none("negatives"), one_or_none("recent")):
-            parts = (*vocabulary, *dropped, *sampled, *late)
-            plan = _combined(parts)
-            ids = sum(size for name, size in sizes.items() if name not in plan.ignore)
-            rows = prices.baseline.rows * math.prod(saving[part].rows / prices.baseline.rows for part in parts)
-            if parts:
-                combinations.append(
-                    (prices.cost(ids, rows) + _WORTH * len(parts), sum(map(risks.__getitem__, parts)), plan)
-                )
-    combinations.sort(key=lambda combination: combination[:2])
-    cheapest = [
-        next((plan for _, risk, plan in combinations if risk <= budget * tolerance), None) for budget in _BUDGETS
-    ]
-    return [plan for plan in dict.fromkeys(cheapest) if plan is not None]
+            if parts := (*vocabulary, *dropped, *sampled, *late):
+                plan = _combined(parts)
+                ids = sum(size for name, size in sizes.items() if name not in plan.ignore)
+                rows = prices.baseline.rows * math.prod(saving[part].rows / prices.baseline.rows for part in parts)
+                cost = prices.cost(ids, rows) + _WORTH * len(parts)
+                yield _Forecast(plan, cost, sum(risks[part] for part in parts))
 
 
 def _combined(parts: Sequence[Variant]) -> Variant:
