@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctrlab.analysis.linear import Model, dense_bins
-from ctrlab.analysis.paired import Scores
+from ctrlab.analysis.paired import DRAWS, Difference, Scores
+from ctrlab.lab.measure.intervals import t_quantile
 
 VALUES = np.array([np.nan, -np.nan, 0, -0.0, 1, 1.4, 1.5, -1.5, 2, 0.003, 1e30, np.inf, -np.inf], np.float32)
 
@@ -54,12 +55,19 @@ def test_scores_and_their_errors_agree_with_the_textbook(rows, decimals, seed):
     losses = [np.logaddexp(0, np.where(clicked, -logits, logits).astype(float)) for logits in (first, second)]
     differences = losses[0] - losses[1]
     assert one.logloss == pytest.approx(losses[0].mean(), abs=1e-6)
-    assert one.logloss_less(other) == pytest.approx((differences.mean(), differences.std(ddof=1) / rows**0.5), abs=1e-6)
+    assert one.logloss_less(other)[:2] == pytest.approx(
+        (differences.mean(), differences.std(ddof=1) / rows**0.5), abs=1e-6
+    )
 
     terms = [a - b for a, b in zip(placements(clicked, first), placements(clicked, second), strict=True)]
     assert one.auc == pytest.approx(placements(clicked, first)[0].mean())
     assert one.auc_less(other).value == pytest.approx(terms[0].mean(), abs=1e-6)
     assert one.auc_less(other).error == pytest.approx(sum(t.var() / len(t) for t in terms) ** 0.5, rel=0.01)
+
+
+@pytest.mark.parametrize("confidence", [0.9, 0.95, 0.99])
+def test_the_spread_of_draws_gives_students_interval(confidence):
+    assert Difference(0, 0, 1).bounds(confidence)[1] == pytest.approx(t_quantile(confidence, DRAWS - 1), rel=1e-3)
 
 
 def test_rows_that_are_repeated_do_not_narrow_an_interval():

@@ -1,4 +1,3 @@
-import itertools
 import time
 from dataclasses import replace
 
@@ -49,10 +48,17 @@ def assert_same(first, second):
     assert first[SCORES].tolist() == pytest.approx(second[SCORES].tolist(), abs=1e-5)
 
 
-def by_the_twin(train, val, row_weights):
-    weights = plain_model.train(plain_model.features_of(train.dense, train.sparse), train.label, row_weights)
-    logits = plain_model.logits(weights, plain_model.features_of(val.dense, val.sparse))
-    return auc(val.label, logits), np.logaddexp(0, np.where(val.label, -logits, logits)).mean()
+def by_the_twin(train, val, negatives, seed=0):
+    """Rows, AUC and log loss: the means over three samples."""
+    found = []
+    for draw in range(seed, seed + 3):
+        sample, row_weights = pricing.sample_negatives(train, negatives, draw)
+        weights = plain_model.train(plain_model.features_of(sample.dense, sample.sparse), sample.label, row_weights)
+        logits = plain_model.logits(weights, plain_model.features_of(val.dense, val.sparse))
+        loss = np.logaddexp(0, np.where(val.label, -logits, logits)).mean()
+        found.append((len(row_weights), auc(val.label, logits), loss))
+    rows, *scores = np.mean(found, axis=0)
+    return [round(rows), *scores]
 
 
 def test_the_table(store):
@@ -121,16 +127,13 @@ def test_sampled_negatives_are_weighted(store):
     assert weights.sum() == pytest.approx(TRAIN_ROWS, rel=0.1)
     assert sample.row.tolist() != pricing.sample_negatives(train, 0.25, seed=4)[0].row.tolist()
     found = priced(store, {"negatives": 0.25}, seed=3)
-    assert found["rows"] == len(weights)
-    expected = by_the_twin(store[sample.row], store.split("val")[:], weights)
-    assert (found["auc"], found["logloss"]) == pytest.approx(expected, abs=1e-5)
+    assert found[SCORES[1:]].tolist() == pytest.approx(by_the_twin(train, store.split("val")[:], 0.25, 3), abs=1e-5)
 
 
 def test_choices_together(prepare, store):
     really = prepare(LOG.drop(columns="noise"), min_count=4)
-    sample, weights = pricing.sample_negatives(really[1000:TRAIN_ROWS], 0.5, seed=0)
     found = priced(store, {"min_count": 4, "ignore": "noise", "negatives": 0.5, "recent": 0.5, "buckets": None})
-    expected = (sum(really.vocab.sizes), len(weights), *by_the_twin(sample, really.split("val")[:], weights))
+    expected = [sum(really.vocab.sizes), *by_the_twin(really[1000:TRAIN_ROWS], really.split("val")[:], 0.5)]
     assert found[SCORES].tolist() == pytest.approx(expected, abs=1e-5)
 
 
@@ -194,22 +197,36 @@ def test_the_auc_on_real_rows(samples, tmp_path):
 
 @pytest.mark.parametrize("base", [-1.0, -3.8], ids=["common clicks", "rare clicks"])
 def test_intervals_cover_what_the_trained_models_would_show_on_endless_rows(prepare, base):
-    """The training rows and the sample of negatives are fixed. The truth is from all the held-out parts together."""
-    parts, part_rows = 100, 2000
+    """The training rows are fixed. Each trial has held-out rows of its own, and samples of negatives of its own."""
+    parts, part_rows = 80, 2000
     store = prepare(click_log(part_rows * (parts + 2), base=base), f"2:{parts}")
-    truth = ctrlab.what_if(store, EVERY_KIND)[1:]
+    truth = ctrlab.what_if(store, EVERY_KIND).loc[list(EVERY_KIND), ["delta", "auc_delta"]]
+    draws = [priced(store, EVERY_KIND["sampled"], seed=1000 + 3 * number)[truth.columns] for number in range(8)]
+    truth.loc["sampled"] = np.mean(draws, axis=0)
+
     trial = pricing.Trial(store)
     held_out = trial._held_out
-    variants = {name: Variant.of(choices, trial.columns) for name, choices in ({"baseline": {}} | EVERY_KIND).items()}
     covered = []
-    for start, stop in itertools.pairwise(range(0, len(held_out) + 1, part_rows)):
-        trial._held_out = replace(held_out, start=start, stop=stop)
-        found = pricing.as_table(trial.price(variants))[1:]
+    for part in range(parts):
+        trial._held_out = replace(held_out, start=part * part_rows, stop=(part + 1) * part_rows)
+        variants = {name: Variant.of(choices, trial.columns, seed=3 * part) for name, choices in EVERY_KIND.items()}
+        found = pricing.as_table(trial.price({"baseline": Variant(), **variants}))[1:]
         assert np.isfinite(found["high"]).all()
         losses = truth["delta"].between(found["low"], found["high"])
         covered.append([losses, truth["auc_delta"].between(found["auc_low"], found["auc_high"])])
-    assert np.mean(covered, axis=(0, 2)) == pytest.approx([0.95, 0.95], abs=0.03)
+    assert np.mean(covered, axis=(0, 2)) == pytest.approx([0.955, 0.955], abs=0.03)
     assert np.mean(covered, axis=0).min() >= 0.87
+
+
+def test_an_interval_covers_the_luck_of_sampling_where_that_is_nearly_all_the_luck(prepare):
+    store = prepare(click_log(41_000), "1:40")
+    trial = pricing.Trial(store)
+    prices = trial.price({"baseline": Variant()} | {seed: Variant(negatives=0.1, seed=3 * seed) for seed in range(50)})
+    table = pricing.as_table(prices)[1:]
+    truth = table["delta"].mean()
+    assert table.eval("low < @truth < high").mean() >= 0.9
+    row_errors = [prices[seed].scores.logloss_less(prices["baseline"].scores).error for seed in table.index]
+    assert np.mean(abs(table["delta"] - truth) < 1.96 * np.array(row_errors)) < 0.6
 
 
 def test_equal_choices_have_equal_prices(prepare):

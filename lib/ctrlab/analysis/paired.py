@@ -4,10 +4,12 @@ The rows are cut into up to 1,000 *runs* of neighbours, and only each run's sums
 models is a sum over runs, so its spread over runs gives its standard error. That allows for neighbouring rows being
 alike, as those of one request are. For AUC, a row's term is its placement among the other class (DeLong's method).
 
-An interval holds the luck of which rows were held out. It is about the two models as they were trained.
+An interval holds the luck of which rows were held out. Where training rows were sampled it holds that luck too, which
+is about as large, from the spread of three draws. The training rows themselves are taken as given.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import NamedTuple
@@ -18,6 +20,7 @@ from numpy.typing import NDArray
 from ctrlab.util.native import get, kernel, put
 
 FEWEST_OF_A_CLASS = 30  # with fewer clicks, or fewer other rows, sums are too skewed for a normal interval
+DRAWS = 3  # `Difference.bounds` relies on this number
 _MOST_RUNS = 1000
 _LOW_HALF = 0xFFFFFFFF
 
@@ -26,11 +29,17 @@ Sums = NDArray[np.float64]
 
 class Difference(NamedTuple):
     value: float
-    error: float  # standard; infinite if there are too few rows to know it
+    error: float  # standard, from the held-out rows; infinite if there are too few to know it
+    draw_error: float = 0.0  # standard, from the draws
 
     def bounds(self, confidence: float = 0.95) -> tuple[float, float]:
-        margin = NormalDist().inv_cdf((1 + confidence) / 2) * self.error
+        normal = NormalDist().inv_cdf((1 + confidence) / 2)
+        student = confidence * math.sqrt(2 / (1 - confidence**2))  # with two degrees of freedom
+        margin = math.hypot(normal * self.error, student * self.draw_error)
         return self.value - margin, self.value + margin
+
+    def as_share_of(self, whole: float) -> "Difference":
+        return Difference(*(part / whole for part in self))
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class Scores:
     losses: Sums
     auc: float
     auc_terms: Sums  # how far each run pulls the AUC
+    draws: Sequence["Scores"] = ()  # of which these are the mean
 
     @classmethod
     def of(cls, clicked: NDArray[np.bool_], logits: NDArray[np.float32]) -> "Scores":
@@ -62,19 +72,31 @@ class Scores:
         expected = auc * (clicks / all_clicks + (rows - clicks) / all_others)
         return cls(rows, clicks, losses, auc, (of_clicks + of_others) / pairs - expected)
 
+    @classmethod
+    def mean_of(cls, draws: Sequence["Scores"]) -> "Scores":
+        """Of one model, or of `DRAWS` that were trained on different samples."""
+        if len(draws) == 1:
+            return draws[0]
+        losses = np.mean([draw.losses for draw in draws], axis=0)
+        auc = float(np.mean([draw.auc for draw in draws]))
+        auc_terms = np.mean([draw.auc_terms for draw in draws], axis=0)
+        return cls(draws[0].rows, draws[0].clicks, losses, auc, auc_terms, draws)
+
     @property
     def logloss(self) -> float:
         return float(self.losses.sum() / self.rows.sum())
 
-    def logloss_less(self, other: "Scores", runs: slice = slice(None)) -> Difference:
+    def logloss_less(self, baseline: "Scores", runs: slice = slice(None)) -> Difference:
         """On all the runs or on some, so that a choice can be made on one half and tested on the other."""
         rows = self.rows[runs]
-        differences = (self.losses - other.losses)[runs]
+        differences = (self.losses - baseline.losses)[runs]
         mean = float(differences.sum() / rows.sum())
-        return Difference(mean, self._error((differences - mean * rows) / rows.sum(), runs))
+        error = self._error((differences - mean * rows) / rows.sum(), runs)
+        return Difference(mean, error, _error_of_mean([draw.losses[runs].sum() / rows.sum() for draw in self.draws]))
 
-    def auc_less(self, other: "Scores") -> Difference:
-        return Difference(self.auc - other.auc, self._error(self.auc_terms - other.auc_terms, slice(None)))
+    def auc_less(self, baseline: "Scores") -> Difference:
+        error = self._error(self.auc_terms - baseline.auc_terms, slice(None))
+        return Difference(self.auc - baseline.auc, error, _error_of_mean([draw.auc for draw in self.draws]))
 
     def _error(self, terms: Sums, runs: slice) -> float:
         """Of a sum of independent terms, given less their means."""
@@ -82,6 +104,10 @@ class Scores:
         if min(clicks, self.rows[runs].sum() - clicks) < FEWEST_OF_A_CLASS:
             return math.inf
         return math.sqrt(np.square(terms).sum() * len(terms) / (len(terms) - 1))
+
+
+def _error_of_mean(values: Sequence[float]) -> float:
+    return float(np.std(values, ddof=1)) / math.sqrt(len(values)) if values else 0.0
 
 
 def _row_losses(clicked: NDArray[np.bool_], logits: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -4,7 +4,7 @@ A variant's model is trained by one thread, in the log's order, so its result de
 other variants. It leaves only a few sums behind. So memory follows the vocabulary, and not the number of variants.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ctrlab.analysis.linear import SLOT_BYTES, Floats, Model
 from ctrlab.analysis.numbering import Renumbering, Tokens
-from ctrlab.analysis.paired import Scores
+from ctrlab.analysis.paired import DRAWS, Scores
 from ctrlab.analysis.variants import Variant, column_names, share
 from ctrlab.errors import DataError, UsageError
 from ctrlab.store import Batch, Store
@@ -28,7 +28,7 @@ from ctrlab.util.threads import is_abandoned, prefetched, thread_count
 BASELINE = "baseline"
 _Name = TypeVar("_Name", bound=Hashable)
 _ROWS_AT_ONCE = 1 << 13
-_MEMORY = 5 << 29  # bytes for the models that are trained at once; one is trained whatever it takes
+_MEMORY = 2 << 30  # bytes for the models that are trained at once; one is trained whatever it takes
 _BYTES_AN_ID = SLOT_BYTES + 4  # with its entry in a map
 _BYTES_A_HELD_OUT_ROW = 20  # while it is scored
 
@@ -78,6 +78,11 @@ class Price:
     ids: int  # in all embedding tables
     rows: int  # trained on
     scores: Scores
+
+    @classmethod
+    def mean_of(cls, draws: Sequence["Price"]) -> "Price":
+        rows = round(sum(draw.rows for draw in draws) / len(draws))
+        return cls(draws[0].ids, rows, Scores.mean_of([draw.scores for draw in draws]))
 
 
 def as_table(prices: Mapping[str, Price]) -> pd.DataFrame:
@@ -148,19 +153,21 @@ class Trial:
             with _about(name):
                 self._tokens.check(self._in_full(variant))
 
-        def price_one(name: _Name) -> Price:
+        def price_one(job: tuple[_Name, Variant]) -> Price:
+            name, draw = job
             with _about(name):
-                return self._price(variants[name])
+                return self._price(draw)
 
+        jobs = [(name, draw) for name, variant in variants.items() for draw in _draws(variant)]
         each = _BYTES_AN_ID * sum(self._store.vocab.sizes) + _BYTES_A_HELD_OUT_ROW * len(self._held_out)
         threads = max(1, min(self._threads, _MEMORY // each))
-        prices = {}
-        priced = prefetched(price_one, variants, threads, ahead=len(variants))
-        with closing(priced), progress("pricing", len(variants), "variants", self._quiet) as bar:
-            for name, price in zip(variants, priced, strict=True):
-                prices[name] = price
+        by_name: dict[_Name, list[Price]] = {name: [] for name in variants}
+        priced = prefetched(price_one, jobs, threads, ahead=len(jobs))
+        with closing(priced), progress("pricing", len(jobs), "models", self._quiet) as bar:
+            for (name, _), price in zip(jobs, priced, strict=True):
+                by_name[name].append(price)
                 bar.update()
-        return prices
+        return {name: Price.mean_of(draws) for name, draws in by_name.items()}
 
     def _price(self, asked: Variant) -> Price:
         variant = self._in_full(asked)
@@ -204,6 +211,12 @@ class Trial:
                 f"{'all' if clicks else 'none'} of the {rows:,} {kind} rows of {self._store.path} are clicks, so no "
                 "choice can be priced. Check the label, or, if the log is sorted by it, prepare with --split-by row."
             )
+
+
+def _draws(variant: Variant) -> list[Variant]:
+    if variant.negatives in (None, 1):
+        return [variant]
+    return [replace(variant, seed=variant.seed + number) for number in range(DRAWS)]
 
 
 def _divide(store: Store, hold_out: float | None) -> tuple[_Rows, _Rows]:

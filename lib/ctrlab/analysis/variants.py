@@ -12,7 +12,7 @@ from ctrlab.util.checks import whole_number
 
 KEYS = ("min_count", "buckets", "ignore", "negatives", "recent")
 _MOST_BUCKETS = 1 << 30  # as in `prepare`
-_LARGEST = 2**63 - 1
+_LARGEST = 2**62  # kernels take int64, and a seed is counted up from
 
 
 @dataclass(frozen=True)

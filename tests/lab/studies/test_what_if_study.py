@@ -72,11 +72,6 @@ def test_savings_that_are_free_alone_are_not_advised_together_if_together_they_a
     assert advice.chosen.plan.choices == {"min_count": 10}
 
 
-def test_a_plan_must_hold_for_every_sample_of_negatives():
-    assert advice_on(MadeUp(lambda variant: 0, 1e-5), negatives=[0.5]).chosen
-    assert not advice_on(MadeUp(lambda variant: 0.01 * (variant.seed == 2), 1e-5), negatives=[0.5]).chosen
-
-
 def test_a_plan_keeps_a_column():
     assert len(advice_on(MadeUp(lambda variant: 0, 1e-6), columns=4).chosen.plan.ignore) == 3
 

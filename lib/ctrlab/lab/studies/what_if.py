@@ -14,8 +14,9 @@ from ctrlab.analysis.variants import KEYS, Variant
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.page import Page
 from ctrlab.lab.studies import what_if_plans as plans
-from ctrlab.lab.studies.phrases import in_bytes, joined, leaks_left_out, percent
+from ctrlab.lab.studies.phrases import counted, in_bytes, joined, leaks_left_out, percent
 from ctrlab.lab.studies.what_if_plans import Advice, Judged, Prices
+from ctrlab.lab.wording import in_backticks
 
 HOLD_OUT = 0.2
 _FEWEST_ROWS = 10
@@ -23,6 +24,7 @@ _STAND_IN_ROWS = 20_000  # at most
 _FEWEST_SYNTHETIC_ROWS = 1000
 _TOO_GOOD_AUC = 0.98
 _FLOAT_BYTES = 4
+_COLUMNS_AT_AN_END = 6  # of the table of columns: the dearest, and the cheapest
 _KEEP_ALL = "Keep every token, column and row"
 
 
@@ -83,7 +85,7 @@ def describe(plan: Variant) -> str:
     if plan.buckets:
         steps.append(f"hash each column into {plan.buckets:,} buckets")
     if plan.ignore:
-        steps.append("drop " + ", ".join(f"`{name}`" for name in plan.ignore))
+        steps.append("drop " + in_backticks(plan.ignore))
     if plan.negatives:
         steps.append(f"train on {_share(plan.negatives)} of the negatives")
     if plan.recent:
@@ -145,9 +147,14 @@ class Findings:
             gains.append(f"{percent(1 - price.rows / baseline.rows)} fewer rows to train on")
         return "; ".join(gains) or "No memory and no rows"
 
+    def _changes(self, price: Price) -> tuple[str, str]:
+        """In log loss, and in AUC."""
+        auc = price.scores.auc_less(self.prices.baseline.scores)
+        return _with_interval(self.prices.loss(price), "+.2%"), _with_interval(auc, "+.4f")
+
     def _cost(self, price: Price) -> str:
-        loss = _with_interval(self.prices.loss(price), "+.2%")
-        return f"Log loss {loss}; AUC {_with_interval(price.scores.auc_less(self.prices.baseline.scores), '+.4f')}"
+        loss, auc = self._changes(price)
+        return f"Log loss {loss}; AUC {auc}"
 
     def _row(self, plan: Variant, price: Price, confidence: str, advised: bool) -> dict[str, Any]:
         decision = _capitalised(describe(plan))
@@ -181,9 +188,7 @@ class Findings:
         singles.sort(key=lambda single: -single[1].scores.logloss if single[0].ignore else 0)
         rows = []
         for choice, price in singles:
-            loss = _with_interval(self.prices.loss(price), "+.2%")
-            auc = _with_interval(price.scores.auc_less(self.prices.baseline.scores), "+.4f")
-            rows.append((label(choice), in_bytes(self.memory(price.ids)), price.rows, loss, auc))
+            rows.append((label(choice), in_bytes(self.memory(price.ids)), price.rows, *self._changes(price)))
         return pd.DataFrame(rows, columns=["choice", "embeddings", "rows", "change in log loss", "change in AUC"])
 
     def plans_table(self, judged: Sequence[Judged], tolerance: float) -> pd.DataFrame:
@@ -230,7 +235,6 @@ class Findings:
         leaks = leaks_left_out(self.task.leaks)
         if not chosen or self.task.why_synthetic:
             return joined(f"{_KEEP_ALL}: {self._why_not(advice)}.", leaks)
-        draws = f" That held for each of {plans.DRAWS} samples of negatives." if chosen.plan.negatives else ""
         weights = (
             f"Give each kept negative a weight of {1 / chosen.plan.negatives:.3g}." if chosen.plan.negatives else ""
         )
@@ -239,7 +243,7 @@ class Findings:
             f"On {self.task.data}, that is the cheapest plan tried which surely adds less than "
             f"{_share(advice.tolerance)} to the log loss. It gives {self._gain(chosen.price).replace('; ', ', and ')}.",
             f"On rows that had no part in choosing it, the loss changes by {chosen.loss.value:+.2%}, and with "
-            f"{plans.CONFIDENCE:.0%} confidence by at most {chosen.at_most:+.2%}.{draws}",
+            f"{plans.CONFIDENCE:.0%} confidence by at most {chosen.at_most:+.2%}.",
             weights,
             leaks,
         )
@@ -249,9 +253,11 @@ class Findings:
         is_too_good = self.prices.baseline.scores.auc >= _TOO_GOOD_AUC
         return joined(
             "The model predicts almost perfectly, so some columns may leak the label." if is_too_good else "",
-            "An interval holds the luck of the held-out rows, but not that of the training rows, nor what changes "
-            "after the log ends. Recent rows are the last in the log's order. Confirm a plan with your own model: the "
-            "prices are those of a linear one after one pass, which cannot see what columns mean together.",
+            "An interval holds the luck of the held-out rows and of sampling negatives.",
+            "It takes the training rows as given, and knows nothing of what changes after the log ends.",
+            "Recent rows are the last in the log's order.",
+            "Confirm a plan with your own model: the prices are those of a linear one after one pass,",
+            "which cannot see what columns mean together.",
         )
 
     def code(self, advice: Advice) -> str:
@@ -263,6 +269,8 @@ class Findings:
             arguments.append(f"ignore={json.dumps(self.task.leaks, ensure_ascii=False)}")
         if "val" not in self.task.source.whole.splits:
             arguments.append(f"hold_out={HOLD_OUT}")
+        if advice.chosen.plan.seed:
+            arguments.append(f"seed={advice.chosen.plan.seed}")
         opening = 'store = ctrlab.Store("prepared")  # in the folder of the report'
         return f"import ctrlab\n\n{opening}\nctrlab.what_if({', '.join(arguments)})"
 
@@ -282,7 +290,12 @@ def show_choices(page: Page, findings: Findings) -> None:
 def show_columns(page: Page, findings: Findings) -> None:
     table = findings.readable("ignore").drop(columns="rows")
     columns = len(plans.usable_columns(findings.task.trial))
-    page.table("columns", table, show=not table.empty)
+    ends = table.drop(table.index[_COLUMNS_AT_AN_END:-_COLUMNS_AT_AN_END])
+    page.table("columns", ends, show=not table.empty)
+    if len(ends) < len(table):
+        page.say(
+            f"The {counted(len(table) - len(ends), 'column')} in between can be found in the CSV of the figure below."
+        )
     if columns == 1:
         page.say("There is only one column to learn from, so it stays.")
     elif len(table) < columns:

@@ -52,7 +52,7 @@ def _choices(trial: Trial, columns: int) -> list[Variant]:
 
 def _training_batches(train: Store, choice: Variant, seed: int) -> list[Batch]:
     rows = train[-max(1, round((choice.recent or 1) * len(train))) :]
-    rows, _ = sample_negatives(rows, choice.negatives or 1, choice.seed)
+    rows, _ = sample_negatives(rows, choice.negatives or 1, seed)
     signed_log(rows.dense.reshape(-1))
     order = np.random.default_rng(seed).permutation(len(rows.row))
     batches = [

@@ -7,8 +7,7 @@ rows, trained as wholes, and judged only on the other half, with a margin that a
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from statistics import NormalDist
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ctrlab.analysis.paired import Difference
@@ -17,7 +16,6 @@ from ctrlab.analysis.variants import Variant
 from ctrlab.errors import UsageError
 
 CONFIDENCE = 0.95
-DRAWS = 3  # samples of negatives, on each of which a plan must hold
 CHOOSING = slice(0, None, 2)  # of the runs of held-out rows, so that each half spans them all
 JUDGING = slice(1, None, 2)
 _BUDGETS = (0.25, 0.5, 1, 1.5, 2, 4)  # times the tolerance. Some are above 1, as a sum of upper bounds overstates.
@@ -92,8 +90,7 @@ class Prices:
 
     def loss(self, price: Price, runs: slice = slice(None)) -> Difference:
         """The log loss that it adds, as a share of the baseline's."""
-        added = price.scores.logloss_less(self.baseline.scores, runs)
-        return Difference(added.value / self.baseline.scores.logloss, added.error / self.baseline.scores.logloss)
+        return price.scores.logloss_less(self.baseline.scores, runs).as_share_of(self.baseline.scores.logloss)
 
     def memory_share(self, ids: float) -> float:
         return ids / self.baseline.ids if self.baseline.ids else 1
@@ -161,7 +158,7 @@ def _combined(parts: Sequence[Variant]) -> Variant:
 
 @dataclass(frozen=True)
 class Judged:
-    """A plan, on the half of the held-out rows that had no part in choosing it. With several draws, at its worst."""
+    """A plan, on the half of the held-out rows that had no part in choosing it."""
 
     plan: Variant
     price: Price
@@ -172,17 +169,15 @@ class Judged:
 
 def judge(trial: Trial, prices: Prices, plans: Sequence[Variant]) -> list[Judged]:
     """Cheapest first."""
-    draws = {plan: [replace(plan, seed=plan.seed + n) for n in range(DRAWS if plan.negatives else 1)] for plan in plans}
-    untrained = [draw for draw in itertools.chain(*draws.values()) if draw not in prices.singles]
-    priced = {**prices.singles, **trial.price({draw: draw for draw in untrained})}
-    errors_of_margin = NormalDist().inv_cdf(1 - (1 - CONFIDENCE) / max(1, len(plans)))
-
-    def on_draw(plan: Variant, price: Price) -> Judged:
+    priced = {**prices.singles, **trial.price({plan: plan for plan in plans if plan not in prices.singles})}
+    judged = []
+    for plan in plans:
+        price = priced[plan]
         loss = prices.loss(price, JUDGING)
-        return Judged(plan, price, prices.cost(price.ids, price.rows), loss, loss.value + errors_of_margin * loss.error)
-
-    worst = [max((on_draw(plan, priced[draw]) for draw in draws[plan]), key=lambda one: one.at_most) for plan in plans]
-    return sorted(worst, key=lambda one: one.cost)
+        doubt = (1 - CONFIDENCE) / len(plans)  # Bonferroni's rule. Only the upper end is used, so all of it goes there.
+        _, at_most = loss.bounds(1 - 2 * doubt)
+        judged.append(Judged(plan, price, prices.cost(price.ids, price.rows), loss, at_most))
+    return sorted(judged, key=lambda one: one.cost)
 
 
 @dataclass(frozen=True)
