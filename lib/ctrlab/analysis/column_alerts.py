@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ctrlab.analysis.alert import Alert, named, percent
 from ctrlab.analysis.counting import Counted
@@ -63,7 +64,7 @@ def _leak(counted: Counted, tally: Tally) -> Alert | None:
     return Alert(tally.name, None, "leak", True, message)
 
 
-def _only_clicks(clicks: Counts, rows: Counts, click_rate: float) -> Counts:
+def _only_clicks(clicks: Counts, rows: Counts, click_rate: float) -> NDArray[np.bool_]:
     """Whether nearly all the rows of each group are clicks, and too many of them for luck."""
     hopeful_rate = math.sqrt(click_rate)  # what a good and honest feature might reach
     return (clicks >= _PURE * rows) & (clicks * math.log(hopeful_rate) < math.log(_CHANCE)) & (hopeful_rate < 0.9)
@@ -186,8 +187,8 @@ def _match_everywhere(counted: Counted, first: Tally, second: Tally) -> bool:
         pair = [store.dense_names.index(tally.name) for tally in (first, second)]
         sizes = np.nansum(np.abs(counted.sample.dense[:, pair]), axis=0, dtype=np.float64)
         with np.errstate(all="ignore"):
-            scaled = (batch.dense[:, pair] / sizes for batch in batches)
-            return all(np.allclose(*both.T, rtol=1e-5, atol=0, equal_nan=True) for both in scaled)
+            scaled = ((batch.dense[:, pair] / sizes).T for batch in batches)
+            return all(np.allclose(one, other, rtol=1e-5, atol=0, equal_nan=True) for one, other in scaled)
     pair = [store.sparse_names.index(tally.name) for tally in (first, second)]
     partner = np.full(len(store.vocab[first.name]), -1, np.int32)
     for batch in batches:

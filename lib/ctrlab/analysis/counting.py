@@ -4,7 +4,7 @@ Rows come in blocks, each from one period. Threads turn a block into columns, an
 is only ever counted in the order of its rows, so no result depends on the threads.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -121,7 +121,7 @@ def _is_held_out(rows: Counts, splits: list[range | Counts]) -> NDArray[np.bool_
     return found
 
 
-def _blocks(store: Store, periods: Periods, held_out: list[range | Counts], threads: int) -> Iterator[_Block]:
+def _blocks(store: Store, periods: Periods, held_out: list[range | Counts], threads: int) -> Generator[_Block, None, None]:
     dense = len(store.dense_names)
     width = dense + len(store.sparse_names)
 

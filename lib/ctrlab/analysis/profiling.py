@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ctrlab.analysis.alert import as_table
-from ctrlab.analysis.column_alerts import column_alerts, held_out_rows
+from ctrlab.analysis.causes import find_alerts
+from ctrlab.analysis.column_alerts import held_out_rows
 from ctrlab.analysis.counting import Counted, count
 from ctrlab.analysis.periods import cut
 from ctrlab.analysis.tallies import Counts, NumberTally, Tally
@@ -48,7 +49,7 @@ def profile(store: Store, by: str | int | None = None, *, threads: int | None = 
     periods = cut(store, by)
     with announcing_compilation(quiet):
         counted = count(store, periods, thread_count(threads), quiet)
-    return Profile(_columns(counted), _periods(counted), as_table(column_alerts(counted)), periods.by)
+    return Profile(_columns(counted), _periods(counted), as_table(find_alerts(counted)), periods.by)
 
 
 def _columns(counted: Counted) -> pd.DataFrame:
@@ -68,7 +69,7 @@ def _columns(counted: Counted) -> pd.DataFrame:
 def _periods(counted: Counted) -> pd.DataFrame:
     periods = counted.periods
     tallies = counted.tallies
-    of_period = {
+    of_period: dict[str, Any] = {
         "period": np.arange(len(periods)),
         "name": periods.names,
         "rows": periods.sizes,

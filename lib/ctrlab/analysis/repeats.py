@@ -20,7 +20,6 @@ class Repeats:
     rows: NDArray[np.int64]  # by period: those that equal an earlier row, label and all
     clicks: int  # among them
     disagreements: int  # how many sets of equal features come both with a click and without one
-    scale: int  # one hash in this many was kept
 
 
 class RepeatFinder:
@@ -31,7 +30,7 @@ class RepeatFinder:
         self._words = np.empty(rows if self._scale == 1 else _MOST_WORDS + _MOST_WORDS // 16, np.int64)
         self._filled = 0
 
-    def add(self, period: int, hashes: NDArray[np.int64], labels: NDArray[np.uint8]) -> None:
+    def add(self, period: int, hashes: NDArray[np.int64], labels: NDArray[np.integer]) -> None:
         words = (hashes << 1 | labels) << self._period_bits | period
         if self._scale > 1:
             words = words[hashes.view(np.uint64) < 2**64 // self._scale]
@@ -54,4 +53,4 @@ class RepeatFinder:
             rows += np.bincount(copies & (1 << self._period_bits) - 1, minlength=self._periods)
             clicks += int(np.count_nonzero(copies >> self._period_bits & 1))
             disagreements += int(np.count_nonzero(differences == 1))
-        return Repeats(rows * self._scale, clicks * self._scale, disagreements * self._scale, self._scale)
+        return Repeats(rows * self._scale, clicks * self._scale, disagreements * self._scale)

@@ -1,0 +1,49 @@
+"""All the alerts of a log, one for each cause. A cause often shows in several figures, and only the first says it."""
+
+from collections import defaultdict
+
+from ctrlab.analysis.alert import Alert, named
+from ctrlab.analysis.column_alerts import column_alerts, unknown_alert
+from ctrlab.analysis.counting import Counted
+from ctrlab.analysis.period_alerts import click_rate_alerts, missing_alerts, unit_alerts, volume_alerts
+from ctrlab.analysis.repeat_alerts import repeat_alerts
+from ctrlab.analysis.tallies import NumberTally, Tally
+from ctrlab.analysis.token_alerts import renaming_alerts
+
+
+def find_alerts(counted: Counted) -> list[Alert]:
+    alerts = column_alerts(counted)
+    to_leave_out = {alert.column for alert in alerts}  # so whatever else befalls them does not matter
+    kept = [tally for tally in counted.tallies if tally.name not in to_leave_out]
+    repeats = repeat_alerts(counted, has_leak=any(alert.kind == "leak" for alert in alerts))
+    alerts += repeats
+    alerts += volume_alerts(counted, {alert.period for alert in repeats})
+    alerts += click_rate_alerts(counted)
+    return alerts + _joined([alert for tally in kept for alert in _over_time(counted, tally)], len(kept))
+
+
+def _over_time(counted: Counted, tally: Tally) -> list[Alert]:
+    alerts = list(missing_alerts(counted, tally))
+    if isinstance(tally, NumberTally):
+        return [*alerts, *unit_alerts(counted, tally)]
+    alerts += renaming_alerts(counted, tally)
+    explains_unknown = any(alert.kind in ("renamed", "appears") for alert in alerts)
+    if not explains_unknown and (unknown := unknown_alert(counted, tally)):
+        alerts.append(unknown)
+    return alerts
+
+
+def _joined(alerts: list[Alert], columns: int) -> list[Alert]:
+    """What befalls every column at once has one cause."""
+    alike = defaultdict(list)
+    for alert in alerts:
+        alike[alert.kind, alert.period].append(alert)
+    joined = []
+    for (kind, period), group in alike.items():
+        if len(group) < max(columns, 3):
+            joined += group
+            continue
+        first = group[0]
+        message = f"{first.message} The same goes for every other column, not only {named(str(first.column))}."
+        joined.append(Alert(None, period, kind, any(alert.serious for alert in group), message))
+    return joined
