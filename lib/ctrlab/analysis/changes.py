@@ -49,7 +49,9 @@ def steadied(count: NDArray[np.number], total: NDArray[np.number]) -> tuple[Floa
     return 2 * np.arcsin(np.sqrt(np.minimum(count / total, 1))), 1 / total
 
 
-def episodes(values: Floats, variances: Floats, least: float, tests: int = 1, faults_rise: bool = False) -> list[Episode]:
+def episodes(
+    values: Floats, variances: Floats, least: float, tests: int = 1, faults_rise: bool = False
+) -> list[Episode]:
     """A period whose value is NaN is passed over. `tests` is how many figures of this kind the log has.
 
     A jump near the start may be the end of a fault. It is taken so after one period, or if it falls and `faults_rise`.
@@ -112,11 +114,24 @@ def _jumps(values: Floats, variances: Floats, least: float, margin: float) -> di
     while True:
         sizes, errors = _differences(values, variances, width, sorted(found))
         for edge in _outliers(sizes, errors, width, least, margin, [edge - 1 for edge in found]):
-            found[edge + 1] = sizes[edge]
+            if width == 1 or _is_abrupt(values, variances, edge + 1, width):
+                found[edge + 1] = sizes[edge]
         is_sharp_enough = margin * np.median(errors) < least / 2
         width *= 2
         if is_sharp_enough or 3 * width > len(values):
             return dict(sorted(found.items()))
+
+
+def _is_abrupt(values: Floats, variances: Floats, edge: int, width: int) -> bool:
+    """Whether a step fits the values around an edge clearly better than a slope, as pooling makes the two alike."""
+    places = np.arange(max(edge - 2 * width, 0), min(edge + 2 * width, len(values)))
+    weights = 1 / variances[places]
+
+    def explained(shape: NDArray[np.number]) -> float:
+        centred = shape - np.average(shape, weights=weights)
+        return (weights * centred * values[places]).sum() ** 2 / (weights * centred**2).sum()
+
+    return explained(np.sign(places - edge + 0.5)) > explained(places) + 6
 
 
 def _differences(values: Floats, variances: Floats, width: int, jumps: list[int]) -> tuple[Floats, Floats]:
@@ -155,13 +170,13 @@ def _outliers(sizes: Floats, errors: Floats, width: int, least: float, margin: f
         elif is_other.sum() < max(2, len(sizes) / 4):
             break
         else:
-            allowance = _allowance(sizes[is_other], errors[is_other], width, margin)
+            allowance = _allowance(sizes[is_other], errors[is_other], width, least, margin)
         if abs(sizes[edge]) >= math.hypot(margin * errors[edge], allowance):
             accepted = len(suspects)
     return suspects[:accepted]
 
 
-def _allowance(sizes: Floats, errors: Floats, width: int, margin: float) -> float:
+def _allowance(sizes: Floats, errors: Floats, width: int, least: float, margin: float) -> float:
     """How large a difference the wobble of these others can explain."""
     freedom = max(len(sizes) / width, 1)
     excess = np.sort(sizes**2 - errors**2 * (1 + math.sqrt(2 / freedom)))
@@ -170,7 +185,11 @@ def _allowance(sizes: Floats, errors: Floats, width: int, margin: float) -> floa
         wobble = min(wobble, 2 * max(excess[:-1].mean(), 0))
     student = math.sqrt(freedom * math.expm1(min(margin**2 / (freedom - 0.5), 50)))  # Wallace's bound on that margin
     wobbles = min(max(student, _LEAST_WOBBLES), max(10, 40 / freedom))
-    return max(wobbles * math.sqrt(max(wobble, 0)), 2 * math.sqrt(max(excess[-1] - 9 * errors.max() ** 2, 0)))
+    largest = math.sqrt(max(excess[-1], 0))
+    allowance = wobbles * math.sqrt(max(wobble, 0))
+    if largest < least:  # all the others are too small to matter, however poorly they show the wobble
+        allowance = min(allowance, max(3 * largest, 2 * least))
+    return max(allowance, 2 * math.sqrt(max(excess[-1] - 9 * errors.max() ** 2, 0)))
 
 
 def _stretches(

@@ -228,7 +228,7 @@ def unknown_alert(counted: Counted, tally: TokenTally) -> Alert | None:
     # Good and Turing: about as many new rows are unknown as training rows would be without their own count.
     scarce = counts[UNKNOWN] + np.count_nonzero(counts[RESERVED:] == 1)
     expected = scarce / max(counts[UNKNOWN:].sum(), 1)
-    if share - 3 * math.sqrt(share * (1 - share) / filled) < min(expected + 0.25, 0.9):
+    if share - 3 * math.sqrt(share * (1 - share) / filled) < min((1 + expected) / 2, 0.9):
         return None
     message = (
         f"In {percent(share)} of the held-out rows that have a {named(tally.name)}, its value is one that training "

@@ -121,7 +121,9 @@ def _is_held_out(rows: Counts, splits: list[range | Counts]) -> NDArray[np.bool_
     return found
 
 
-def _blocks(store: Store, periods: Periods, held_out: list[range | Counts], threads: int) -> Generator[_Block, None, None]:
+def _blocks(
+    store: Store, periods: Periods, held_out: list[range | Counts], threads: int
+) -> Generator[_Block, None, None]:
     dense = len(store.dense_names)
     width = dense + len(store.sparse_names)
 

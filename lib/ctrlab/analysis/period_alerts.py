@@ -60,15 +60,19 @@ def volume_alerts(counted: Counted, explained: set[int | None]) -> Iterator[Aler
     for episode in episodes(np.log(sizes), 1 / sizes, math.log(_VOLUME_FACTOR)):
         if episode.is_higher and episode.start in explained:
             continue
-        during = np.nanmedian(sizes[episode.during])
         usual = np.median(sizes[episode.usual])
-        each = f" a {periods.by}" if episode.stop - episode.start > 1 else ""
+        odd = episode.start + np.flatnonzero(np.abs(np.log(sizes[episode.during] / usual)) >= math.log(_VOLUME_FACTOR))
+        if not len(odd):
+            continue
+        start = int(odd[0])  # the episode may have taken in a weekend
+        stop = int(odd[-1]) + 1
+        each = f" a {periods.by}" if stop - start > 1 else ""
         cause = "Traffic rose, or another source was added" if episode.is_higher else "Rows may have been lost"
         message = (
-            f"The log has {during:,.0f} rows{each} {periods.phrase(episode.start, episode.stop)}, "
+            f"The log has {np.median(sizes[odd]):,.0f} rows{each} {periods.phrase(start, stop)}, "
             f"{against(episode, f'about {usual:,.0f}')}. {cause}."
         )
-        yield Alert(None, episode.start, "volume", not episode.is_higher, message)
+        yield Alert(None, start, "volume", not episode.is_higher, message)
 
 
 def _is_cut_by_size(counted: Counted) -> bool:
@@ -117,6 +121,8 @@ def click_rate_alerts(counted: Counted) -> Iterator[Alert]:
     least = 2 * (math.asin(math.sqrt(rarer * _CLICK_RATE_FACTOR)) - math.asin(math.sqrt(rarer)))
     for episode in episodes(*steadied(clicks, sizes), least):
         during, usual = pooled(clicks, sizes, episode)
+        if abs(during - usual) < (_CLICK_RATE_FACTOR - 1) * min(during, usual, 1 - during, 1 - usual):
+            continue
         verb = "is" if not episode.start else "rises to" if episode.is_higher else "falls to"
         is_serious = max(during, usual) >= _SERIOUS_CLICK_RATE_FACTOR * min(during, usual)
         message = (

@@ -1,14 +1,16 @@
 """Telling rows that were logged twice from rows that are alike by chance, as they are in any log with few columns."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from ctrlab.analysis.alert import Alert, percent
-from ctrlab.analysis.changes import episodes, steadied
+from ctrlab.analysis.changes import Episode, episodes, steadied
 from ctrlab.analysis.counting import Counted
 from ctrlab.analysis.period_alerts import pooled
-from ctrlab.store.vocab import RESERVED
+from ctrlab.analysis.tallies import TokenTally
+from ctrlab.store.vocab import MISSING, RESERVED
 
 _FEWEST = 10  # rows
 _LEAST_ANGLE = 0.04  # from none to 0.04%
@@ -20,66 +22,79 @@ def repeat_alerts(counted: Counted, has_leak: bool) -> list[Alert]:
     repeated = counted.repeats.rows
     if repeated.sum() < _FEWEST:
         return []
-    if alerts := _jumps(counted):
+    # Rows that are alike by chance often differ in their label, unless a leak is among what they share.
+    click_rate = counted.clicks.sum() / len(counted.store)
+    disagreeing = 0 if has_leak else 2 * click_rate * (1 - click_rate)
+    has_witness = _has_witness(counted)
+    if alerts := list(_jumps(counted, disagreeing, has_witness)):
         return alerts
+
     share = repeated.sum() / len(counted.store)
-    is_proved = _has_witness(counted) or (not has_leak and _labels_agree(counted))
-    if not is_proved and not (share >= _SERIOUS_SHARE and _is_beyond_chance(counted)):
+    is_large = bool(share >= _SERIOUS_SHARE)
+    are_copies = has_witness or _labels_agree(repeated.sum(), counted.repeats.disagreements.sum(), disagreeing)
+    if not (are_copies or (are_copies is None and is_large and _is_beyond_chance(counted))):
         return []
     first, last = np.flatnonzero(repeated)[[0, -1]].tolist()
     is_confined = last - first < len(repeated) // 2
     where = counted.periods.phrase(first, last + 1) if is_confined else f"({percent(share)} of the log)"
-    harm = _HARM if is_proved else "They may have been logged twice."
+    harm = _HARM if are_copies else "They may have been logged twice."
     message = f"{repeated.sum():,} rows {where} repeat an earlier row in every column. {harm}"
-    return [Alert(None, first if is_confined else None, "repeated_rows", bool(is_proved and share >= _SERIOUS_SHARE), message)]
+    return [Alert(None, first if is_confined else None, "repeated_rows", bool(are_copies) and is_large, message)]
 
 
-def _jumps(counted: Counted) -> list[Alert]:
-    repeated = counted.repeats.rows
+def _jumps(counted: Counted, disagreeing: float, has_witness: bool) -> Iterator[Alert]:
+    repeats = counted.repeats
     sizes = counted.periods.sizes
-    alerts = []
-    for episode in episodes(*steadied(repeated, sizes), _LEAST_ANGLE, faults_rise=True):
-        during, usual = pooled(repeated, sizes, episode)
+    for episode in episodes(*steadied(repeats.rows, sizes), _LEAST_ANGLE, faults_rise=True):
+        during, usual = pooled(repeats.rows, sizes, episode)
         # By chance alone, the second period has three times the share of the first, and a larger period has more.
         growth = max(sizes[episode.during].mean() / sizes[episode.usual].mean() / 2, 1)
         if during < 4 * growth * usual and not (during > 0.99 and usual < 0.5):
             continue
-        by_chance = f", against {percent(usual)} elsewhere" if usual else ""
-        message = (
-            f"{repeated[episode.during].sum():,} rows {counted.periods.phrase(episode.start, episode.stop)} repeat "
-            f"an earlier row in every column: {percent(during)} of the rows there{by_chance}. {_HARM}"
-        )
-        alerts.append(Alert(None, episode.start, "repeated_rows", bool(during - usual >= _SERIOUS_SHARE), message))
-    return alerts
+        rows = sizes[episode.during].sum()
+        is_large = bool(during - usual >= _SERIOUS_SHARE)
+        more_disagreements = rows * np.subtract(*pooled(repeats.disagreements, sizes, episode))
+        are_copies = has_witness or _labels_agree(rows * (during - usual), more_disagreements, disagreeing)
+        if are_copies or (are_copies is None and is_large and not _loses_detail(counted, episode)):
+            by_chance = f", against {percent(usual)} elsewhere" if usual else ""
+            when = counted.periods.phrase(episode.start, episode.stop)
+            message = (
+                f"{repeats.rows[episode.during].sum():,} rows {when} repeat an earlier row in every column: "
+                f"{percent(during)} of the rows there{by_chance}. {_HARM}"
+            )
+            yield Alert(None, episode.start, "repeated_rows", is_large, message)
 
 
 def _has_witness(counted: Counted) -> bool:
     """Whether some column hardly ever repeats a token except in those rows, as a row id does."""
-    if sum(tally.new.sum() > 1 for tally in counted.tokens) + len(counted.numbers) < 3:
+    if len(counted.tallies) < 3:
         return False  # a column that is all there is to a row would witness anything
     rows = len(counted.store)
-    repeated = counted.repeats.rows.sum()
-    for tally in counted.tokens:
-        distinct = tally.new.sum()
-        is_whole = tally.cells[RESERVED:].sum() == rows
-        if is_whole and rows - distinct <= 1.1 * repeated and distinct >= rows / 3:
+    originals = rows - counted.repeats.rows.sum()
+    fewest = max(originals - 0.1 * (rows - originals), rows / 3)
+    return any(tally.cells[RESERVED:].sum() == rows and tally.new.sum() >= fewest for tally in counted.tokens)
+
+
+def _labels_agree(repeats: float, disagreements: float, disagreeing: float) -> bool | None:
+    """As those of copies do. None if there are too few to tell, where chance has `disagreeing` for each repeat."""
+    expected = repeats * disagreeing
+    if disagreements > max(expected / 10, 1):
+        return False
+    return True if expected >= 2 * _FEWEST else None
+
+
+def _loses_detail(counted: Counted, episode: Episode) -> bool:
+    """Whether more values are missing or unknown then, which makes more rows look alike."""
+    for tally in counted.tallies:
+        blank = tally.classes[:, : RESERVED if isinstance(tally, TokenTally) else MISSING + 1].sum(axis=1)
+        during, usual = pooled(blank, counted.periods.sizes, episode)
+        if during > usual + 0.1:
             return True
     return False
 
 
-def _labels_agree(counted: Counted) -> bool:
-    """Rows that are alike by chance often differ in their label. Copies never do."""
-    repeats = counted.repeats
-    click_rate = counted.clicks.sum() / len(counted.store)
-    rarer = min(repeats.clicks, repeats.rows.sum() - repeats.clicks)
-    expected = repeats.rows.sum() * click_rate * (1 - click_rate)
-    return rarer >= max(_FEWEST, expected / 2) and repeats.disagreements <= rarer / 10
-
-
 def _is_beyond_chance(counted: Counted) -> bool:
-    """For a log whose labels cannot tell. Columns depend on each other, so the margin is very wide."""
-    if counted.repeats.disagreements > counted.repeats.rows.sum() / 100:
-        return False
+    """Whether independent columns would never give two equal rows. They are not independent, so the margin is wide."""
     rows = len(counted.store)
     log_pairs = 2 * math.log10(rows)
     for tally in counted.tallies:

@@ -17,9 +17,10 @@ _WORDS_AT_ONCE = 1 << 20
 
 @dataclass(frozen=True)
 class Repeats:
-    rows: NDArray[np.int64]  # by period: those that equal an earlier row, label and all
-    clicks: int  # among them
-    disagreements: int  # how many sets of equal features come both with a click and without one
+    """By period."""
+
+    rows: NDArray[np.int64]  # those that equal an earlier row, label and all
+    disagreements: NDArray[np.int64]  # sets of equal features that come both with a click and without one
 
 
 class RepeatFinder:
@@ -44,13 +45,13 @@ class RepeatFinder:
         words = self._words[: self._filled]
         words.sort()
         rows = np.zeros(self._periods, np.int64)
-        clicks = 0
-        disagreements = 0
+        disagreements = np.zeros(self._periods, np.int64)
+        period_mask = (1 << self._period_bits) - 1
         for start in range(0, len(words), _WORDS_AT_ONCE):
             piece = words[start : start + _WORDS_AT_ONCE + 1]
             differences = (piece[1:] ^ piece[:-1]) >> self._period_bits
-            copies = piece[1:][differences == 0]
-            rows += np.bincount(copies & (1 << self._period_bits) - 1, minlength=self._periods)
-            clicks += int(np.count_nonzero(copies >> self._period_bits & 1))
-            disagreements += int(np.count_nonzero(differences == 1))
-        return Repeats(rows * self._scale, clicks * self._scale, disagreements * self._scale)
+            rows += np.bincount(piece[1:][differences == 0] & period_mask, minlength=self._periods)
+            pairs = np.flatnonzero(differences == 1)
+            later = np.maximum(piece[pairs] & period_mask, piece[pairs + 1] & period_mask)
+            disagreements += np.bincount(later, minlength=self._periods)
+        return Repeats(rows * self._scale, disagreements * self._scale)

@@ -39,11 +39,14 @@ def renaming_alerts(counted: Counted, tally: TokenTally) -> Iterator[Alert]:
     ends = _ends(shares, filled[periods])
     ends[:, UNKNOWN] = 0
     beginnings = np.roll(_ends(shares[::-1], filled[periods][::-1])[::-1], 1, axis=0)
+    earlier = np.cumsum(shares, axis=0) - shares
+    beginnings *= earlier < beginnings / 5  # a token that comes back is no new name
     tokens = _tokens(counted, tally) if beginnings.any() else []
     name = named(tally.name)
 
-    if (place := _wholesale(tally, periods, shares, ends, beginnings)) is not None:
-        period = int(periods[place])
+    is_known = shares[:, UNKNOWN] < 0.9  # the others have an alert of their own
+    period = _wholesale(tally, periods[is_known], shares[is_known], ends[is_known], beginnings[is_known])
+    if period is not None:
         message = (
             f"Nearly all the values of {name} give way to new ones {counted.periods.phrase(period, period + 1)}, "
             "as if their format had changed. What a model learnt from the old ones is lost."
@@ -84,7 +87,9 @@ def _wholesale(
     ends: NDArray[np.float64],
     beginnings: NDArray[np.float64],
 ) -> int | None:
-    """Where nearly every token is replaced, unless that happens all the time, as it does to sessions."""
+    """The period in which nearly every token is replaced, unless that happens all the time, as it does to sessions."""
+    if len(periods) < 3:
+        return None
     common = shares[:, UNKNOWN + 1 :].sum(axis=1)
     common_before = np.maximum(np.roll(common, 1), np.roll(common, 2) * (np.arange(len(common)) > 1))
     common_ones_end = (np.count_nonzero(ends, axis=1) >= 3) & (ends.sum(axis=1) > 0.7 * common_before)
@@ -98,17 +103,17 @@ def _wholesale(
         return None
     place = int(places[0])
     began_earlier = place > 1 and beginnings[place - 1].sum() > beginnings[place].sum()
-    return place - bool(began_earlier)
+    return int(periods[place - bool(began_earlier)])
 
 
 def _renamings(
     tally: TokenTally, tokens: list[str], ends: NDArray[np.float64], beginnings: NDArray[np.float64]
 ) -> Iterator[_Renaming]:
-    """A token ends where another begins with the same share. The largest come first, and a change back is left out."""
-    is_small = tally.new.sum() <= _SMALL_VOCABULARY and not _NAME_OF_IDS.search(tally.name)
+    """A token ends where another begins with the same share. In each period, the largest come first."""
+    has_long_tail = tally.classes[0, UNKNOWN] > tally.classes[0].sum() / 20  # which a `min_count` has merged
+    is_small = tally.new.sum() <= _SMALL_VOCABULARY and not has_long_tail and not _NAME_OF_IDS.search(tally.name)
     churns = np.count_nonzero(ends.any(axis=1)) > 2
     least = _LEAST_SHARE if is_small else _LEAST_SHARE_AMONG_MANY
-    replaced: set[int] = set()
     for place, old in sorted(np.argwhere(ends).tolist(), key=lambda end: (end[0], -ends[end[0], end[1]])):
         share = ends[place, old]
         if share > 0.95:
@@ -119,15 +124,13 @@ def _renamings(
             respelt = [new for new in begun if tokens and _is_respelt(tokens[old], tokens[new])]
             new = int(respelt[0] if respelt else misfits.argmin())
             if respelt or (misfits[new] < 0.35 and share >= least and not churns):
-                if new not in replaced:
-                    yield _Renaming(start, old, new, share)
-                replaced.add(old)
+                yield _Renaming(start, old, new, share)
                 break
 
 
 def _is_respelt(old: str, new: str) -> bool:
     """Whether they differ only in case, in spaces and punctuation, or as 7 and 7.0 do."""
-    old, new = (re.sub(r"\.0+$|[\s_-]", "", token).casefold() for token in (old, new))
+    old, new = (re.sub(r"\.0+$|(?<!\d)[\s_-]", "", token).casefold() for token in (old, new))
     return bool(old) and old == new
 
 
