@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 
 _FALSE_ALARMS = 0.002  # in a log, for each kind of figure
 _LEAST_WOBBLES = 6  # a smooth curve's steepest edge is never this many times its others
@@ -112,8 +113,8 @@ def _jumps(values: Floats, variances: Floats, least: float, margin: float) -> di
     found: dict[int, float] = {}
     width = 1
     while True:
-        sizes, errors = _differences(values, variances, width, sorted(found))
-        for edge in _outliers(sizes, errors, width, least, margin, [edge - 1 for edge in found]):
+        sizes, errors, is_whole = _differences(values, variances, width, sorted(found))
+        for edge in _outliers(sizes, errors, is_whole, width, least, margin):
             if width == 1 or _is_abrupt(values, variances, edge + 1, width):
                 found[edge + 1] = sizes[edge]
         is_sharp_enough = margin * np.median(errors) < least / 2
@@ -134,29 +135,28 @@ def _is_abrupt(values: Floats, variances: Floats, edge: int, width: int) -> bool
     return explained(np.sign(places - edge + 0.5)) > explained(places) + 6
 
 
-def _differences(values: Floats, variances: Floats, width: int, jumps: list[int]) -> tuple[Floats, Floats]:
+def _differences(values: Floats, variances: Floats, width: int, jumps: list[int]) -> tuple[Floats, Floats, Flags]:
     """At each edge, the mean of `width` values after it less that of those before, and its sampling error.
 
-    No mean reaches across a jump that is known.
+    The flags mark the edges that have so many values on each side, short of the ends and of the known `jumps`.
     """
     edges = np.arange(1, len(values))
+    if width == 1:
+        return np.diff(values), np.sqrt(variances[1:] + variances[:-1]), np.ones(len(edges), bool)
     walls = np.array([0, *jumps, len(values)])
     starts = np.maximum(edges - width, walls[np.searchsorted(walls, edges, side="left") - 1])
-    stops = np.minimum(edges + width, walls[np.searchsorted(walls, edges, side="right")])
-    if width == 1:
-        return np.diff(values), np.sqrt(variances[1:] + variances[:-1])
+    stops = np.minimum(edges + width, walls[np.searchsorted(walls, edges, side="left")].clip(edges + 1))
     weights = np.cumsum([0, *1 / variances])
     sums = np.cumsum([0, *values / variances])
     before = weights[edges] - weights[starts]
     after = weights[stops] - weights[edges]
     sizes = (sums[stops] - sums[edges]) / after - (sums[edges] - sums[starts]) / before
-    return sizes, np.sqrt(1 / before + 1 / after)
+    return sizes, np.sqrt(1 / before + 1 / after), stops - starts == 2 * width
 
 
-def _outliers(sizes: Floats, errors: Floats, width: int, least: float, margin: float, known: list[int]) -> list[int]:
-    """Jumps could hide each other in the wobble, so the likeliest are set aside before it is measured, as Rosner does."""
-    is_other = np.ones(len(sizes), bool)
-    is_other[known] = False
+def _outliers(sizes: Floats, errors: Floats, is_whole: Flags, width: int, least: float, margin: float) -> list[int]:
+    """Jumps could hide each other in the wobble, so the likeliest are set aside before it is measured."""
+    is_other = is_whole.copy()
     is_large = (np.abs(sizes) >= least) & (np.abs(sizes) >= margin * errors)
     strength = np.abs(sizes) if width == 1 else np.abs(sizes) / errors
     suspects: list[int] = []
@@ -167,7 +167,7 @@ def _outliers(sizes: Floats, errors: Floats, width: int, least: float, margin: f
         is_other[max(edge - width + 1, 0) : edge + width] = False
         if len(sizes) <= 3:  # too few to show their wobble
             allowance = 2.5 * least
-        elif is_other.sum() < max(2, len(sizes) / 4):
+        elif is_other.sum() < max(2, is_whole.sum() / 4):
             break
         else:
             allowance = _allowance(sizes[is_other], errors[is_other], width, least, margin)

@@ -145,7 +145,8 @@ def _is_unique(counted: Counted, tally: TokenTally) -> bool:
     was_cut = vocab.facts["min_count"] > 1 or vocab.facts["max_size"] or is_all_held_out(counted)
     if was_cut and tally.cells[UNKNOWN, :HELD_OUT].sum() > known:
         return False
-    return distinct >= max(0.98 * originals, known / 2.5, FEWEST_ROWS * 0.75)
+    share = 0.98 if rows >= 10 * FEWEST_ROWS or buckets else 1  # in a few rows, even users are nearly all different
+    return distinct >= max(share * originals, known / 2.5, FEWEST_ROWS * 0.75)
 
 
 def _duplicates(counted: Counted, passed_over: set[str | None]) -> Iterator[Alert]:
@@ -228,7 +229,7 @@ def unknown_alert(counted: Counted, tally: TokenTally) -> Alert | None:
     # Good and Turing: about as many new rows are unknown as training rows would be without their own count.
     scarce = counts[UNKNOWN] + np.count_nonzero(counts[RESERVED:] == 1)
     expected = scarce / max(counts[UNKNOWN:].sum(), 1)
-    if share - 3 * math.sqrt(share * (1 - share) / filled) < min((1 + expected) / 2, 0.9):
+    if share - 5 * math.sqrt(share * (1 - share) / filled) < min((1 + expected) / 2, 0.9):
         return None
     message = (
         f"In {percent(share)} of the held-out rows that have a {named(tally.name)}, its value is one that training "

@@ -38,6 +38,7 @@ class Counted:
     tokens: list[TokenTally]
     cells: Counts  # the rows in each period and cell
     repeats: Repeats
+    repeats_in_period: Repeats
     has_own_split: bool  # whether the held-out rows are the store's val and test
 
     @property
@@ -87,7 +88,7 @@ def count(store: Store, periods: Periods, threads: int, quiet: bool = False) -> 
 
     totals = cells.sum(axis=0)
     list(prefetched(lambda tally: tally.finish(totals), tallies, threads, len(tallies)))
-    return Counted(store, periods, sample, numbers, tokens, cells, finder.finish(), bool(held_out))
+    return Counted(store, periods, sample, numbers, tokens, cells, *finder.finish(), bool(held_out))
 
 
 def _check_ids(store: Store, are_sound: bool) -> None:

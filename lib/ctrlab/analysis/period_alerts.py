@@ -24,6 +24,7 @@ _MISSING_POINTS = 0.05
 _MISSING_ANGLE = 0.2  # from 3% to 7%, or from 45% to 55%
 
 _SERIOUS_CLICK_RATE_FACTOR = 1.25
+_ROWS_ALIKE = 1.3  # a user's clicks go together, so this many rows tell as much as one would alone
 _FEWEST_VALUES = 30  # that a period has, or should have had
 _DATE = re.compile(r"(?<!\d)(20\d\d)[-_/]?(\d\d)[-_/]?(\d\d)(?!\d)")
 
@@ -119,7 +120,7 @@ def click_rate_alerts(counted: Counted) -> Iterator[Alert]:
         return
     rarer = min(rate, 1 - rate)
     least = 2 * (math.asin(math.sqrt(rarer * _CLICK_RATE_FACTOR)) - math.asin(math.sqrt(rarer)))
-    for episode in episodes(*steadied(clicks, sizes), least):
+    for episode in episodes(*steadied(clicks / _ROWS_ALIKE, sizes / _ROWS_ALIKE), least):
         during, usual = pooled(clicks, sizes, episode)
         if abs(during - usual) < (_CLICK_RATE_FACTOR - 1) * min(during, usual, 1 - during, 1 - usual):
             continue

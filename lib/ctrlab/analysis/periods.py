@@ -57,7 +57,7 @@ class Periods:
         if stop == len(self) and stop - start > 1:
             return f"from {self._beginning(start)} on"
         if not isinstance(self.by, str):
-            return f"in rows {self.edges[start]:,} to {self.edges[stop] - 1:,}"
+            return f"between rows {self.edges[start]:,} and {self.edges[stop]:,}"
         if stop - start == 1:
             return f"in {self.names[start]}"
         return f"from {self.names[start]} to {self.names[stop - 1]}"

@@ -9,11 +9,13 @@ from ctrlab.analysis.alert import Alert, percent
 from ctrlab.analysis.changes import Episode, episodes, steadied
 from ctrlab.analysis.counting import Counted
 from ctrlab.analysis.period_alerts import pooled
+from ctrlab.analysis.repeats import Repeats
 from ctrlab.analysis.tallies import TokenTally
 from ctrlab.store.vocab import MISSING, RESERVED
 
 _FEWEST = 10  # rows
 _LEAST_ANGLE = 0.04  # from none to 0.04%
+_LEAST_FACTOR = 3
 _SERIOUS_SHARE = 0.005
 _HARM = "They were probably logged twice, and count double in training."
 
@@ -26,7 +28,11 @@ def repeat_alerts(counted: Counted, has_leak: bool) -> list[Alert]:
     click_rate = counted.clicks.sum() / len(counted.store)
     disagreeing = 0 if has_leak else 2 * click_rate * (1 - click_rate)
     has_witness = _has_witness(counted)
-    if alerts := list(_jumps(counted, disagreeing, has_witness)):
+    alerts = list(_jumps(counted, counted.repeats_in_period, disagreeing, has_witness))
+    for alert in _jumps(counted, counted.repeats, disagreeing, has_witness):
+        if not any(_is_near(alert, earlier) for earlier in alerts):
+            alerts.append(alert)
+    if alerts:
         return alerts
 
     share = repeated.sum() / len(counted.store)
@@ -42,25 +48,31 @@ def repeat_alerts(counted: Counted, has_leak: bool) -> list[Alert]:
     return [Alert(None, first if is_confined else None, "repeated_rows", bool(are_copies) and is_large, message)]
 
 
-def _jumps(counted: Counted, disagreeing: float, has_witness: bool) -> Iterator[Alert]:
-    repeats = counted.repeats
+def _is_near(one: Alert, other: Alert) -> bool:
+    return abs((one.period or 0) - (other.period or 0)) <= 1
+
+
+def _jumps(counted: Counted, repeats: Repeats, disagreeing: float, has_witness: bool) -> Iterator[Alert]:
     sizes = counted.periods.sizes
     for episode in episodes(*steadied(repeats.rows, sizes), _LEAST_ANGLE, faults_rise=True):
         during, usual = pooled(repeats.rows, sizes, episode)
-        # By chance alone, the second period has three times the share of the first, and a larger period has more.
-        growth = max(sizes[episode.during].mean() / sizes[episode.usual].mean() / 2, 1)
-        if during < 4 * growth * usual and not (during > 0.99 and usual < 0.5):
+        # By chance alone, a larger period has a larger share, and the second has three times the share of the first.
+        by_chance = usual * max(sizes[episode.during].mean() / sizes[episode.usual].mean(), 1)
+        if repeats is counted.repeats:
+            by_chance *= 1.5
+        if during < _LEAST_FACTOR * by_chance and not (during > 0.99 and usual < 0.5):
             continue
         rows = sizes[episode.during].sum()
         is_large = bool(during - usual >= _SERIOUS_SHARE)
-        more_disagreements = rows * np.subtract(*pooled(repeats.disagreements, sizes, episode))
+        disagreements, usual_disagreements = rows * np.array(pooled(repeats.disagreements, sizes, episode))
+        more_disagreements = disagreements - usual_disagreements - 3 * math.sqrt(usual_disagreements)
         are_copies = has_witness or _labels_agree(rows * (during - usual), more_disagreements, disagreeing)
         if are_copies or (are_copies is None and is_large and not _loses_detail(counted, episode)):
-            by_chance = f", against {percent(usual)} elsewhere" if usual else ""
+            elsewhere = f", against {percent(usual)} elsewhere" if usual else ""
             when = counted.periods.phrase(episode.start, episode.stop)
             message = (
                 f"{repeats.rows[episode.during].sum():,} rows {when} repeat an earlier row in every column: "
-                f"{percent(during)} of the rows there{by_chance}. {_HARM}"
+                f"{percent(during)} of the rows there{elsewhere}. {_HARM}"
             )
             yield Alert(None, episode.start, "repeated_rows", is_large, message)
 

@@ -41,17 +41,19 @@ class RepeatFinder:
         self._words[self._filled : end] = words
         self._filled = end
 
-    def finish(self) -> Repeats:
+    def finish(self) -> tuple[Repeats, Repeats]:
+        """The repeats of any earlier row, and those of a row in the same period, which do not grow with the log."""
         words = self._words[: self._filled]
         words.sort()
-        rows = np.zeros(self._periods, np.int64)
-        disagreements = np.zeros(self._periods, np.int64)
+        counts = np.zeros((2, 2, self._periods), np.int64)  # by reach, by whether the labels differ, and by period
         period_mask = (1 << self._period_bits) - 1
         for start in range(0, len(words), _WORDS_AT_ONCE):
             piece = words[start : start + _WORDS_AT_ONCE + 1]
-            differences = (piece[1:] ^ piece[:-1]) >> self._period_bits
-            rows += np.bincount(piece[1:][differences == 0] & period_mask, minlength=self._periods)
-            pairs = np.flatnonzero(differences == 1)
-            later = np.maximum(piece[pairs] & period_mask, piece[pairs + 1] & period_mask)
-            disagreements += np.bincount(later, minlength=self._periods)
-        return Repeats(rows * self._scale, disagreements * self._scale)
+            differences = (piece[1:] ^ piece[:-1]).view(np.uint64) >> np.uint64(self._period_bits)
+            pairs = np.flatnonzero(differences <= 1)
+            labels_differ = differences[pairs].astype(np.int64)
+            one = piece[pairs] & period_mask
+            other = piece[pairs + 1] & period_mask
+            np.add.at(counts[0], (labels_differ, np.maximum(one, other)), self._scale)
+            np.add.at(counts[1], (labels_differ[one == other], one[one == other]), self._scale)
+        return Repeats(*counts[0]), Repeats(*counts[1])

@@ -95,7 +95,9 @@ def _wholesale(
     common_ones_end = (np.count_nonzero(ends, axis=1) >= 3) & (ends.sum(axis=1) > 0.7 * common_before)
     distinct = tally.distinct[periods]
     new_share = tally.new[periods] / np.maximum(distinct, 1)
-    all_are_new = (new_share > 0.97) & (distinct >= 100) & (np.median(new_share[1:]) < 0.8)
+    if np.median(new_share[1:]) > 0.8:
+        return None
+    all_are_new = (new_share > 0.97) & (distinct >= 100)
     all_are_new[0] = False
     places = np.flatnonzero(common_ones_end | all_are_new)
     times = np.count_nonzero(np.diff(places, prepend=-2) > 1)
@@ -119,9 +121,10 @@ def _renamings(
         if share > 0.95:
             continue  # such as the date
         for start in (place, place - 1):
-            misfits = np.abs(np.log(np.maximum(beginnings[start], 1e-9) / share))
-            begun = np.flatnonzero(beginnings[start])
-            respelt = [new for new in begun if tokens and _is_respelt(tokens[old], tokens[new])]
+            successors = beginnings[start].copy()
+            successors[old] = 0  # a token may last for one period only
+            misfits = np.abs(np.log(np.maximum(successors, 1e-9) / share))
+            respelt = [new for new in np.flatnonzero(successors) if tokens and _is_respelt(tokens[old], tokens[new])]
             new = int(respelt[0] if respelt else misfits.argmin())
             if respelt or (misfits[new] < 0.35 and share >= least and not churns):
                 yield _Renaming(start, old, new, share)
