@@ -71,7 +71,8 @@ def episodes(
     for start, stop, is_higher in _stretches(values, variances, jumps, faults_rise):
         is_usual[start:stop] = False
         before = np.flatnonzero(is_usual[:start])
-        usual = before[-_LEVEL_PERIODS:] if len(before) else np.arange(stop, len(values))[:_LEVEL_PERIODS]
+        enough = max(_LEVEL_PERIODS, stop - start)
+        usual = before[-enough:] if len(before) else np.arange(stop, len(values))[:enough]
         found.append(Episode(int(periods[start]), int(periods[stop - 1]) + 1, periods[usual], is_higher))
     return found
 
@@ -186,7 +187,7 @@ def _allowance(sizes: Floats, errors: Floats, width: int, least: float, margin: 
     student = math.sqrt(freedom * math.expm1(min(margin**2 / (freedom - 0.5), 50)))  # Wallace's bound on that margin
     wobbles = min(max(student, _LEAST_WOBBLES), max(10, 40 / freedom))
     largest = math.sqrt(max(excess[-1], 0))
-    allowance = wobbles * math.sqrt(max(wobble, 0))
+    allowance = min(wobbles * math.sqrt(max(wobble, 0)), max(5, 15 / freedom) * largest)
     if largest < least:  # all the others are too small to matter, however poorly they show the wobble
         allowance = min(allowance, max(3 * largest, 2 * least))
     return max(allowance, 2 * math.sqrt(max(excess[-1] - 9 * errors.max() ** 2, 0)))
@@ -195,7 +196,7 @@ def _allowance(sizes: Floats, errors: Floats, width: int, least: float, margin: 
 def _stretches(
     values: Floats, variances: Floats, jumps: dict[int, float], faults_rise: bool
 ) -> list[tuple[int, int, bool]]:
-    """Start, stop and whether it is higher. The jump back, and a jump that falls across two edges, are the same cause."""
+    """Start, stop and whether it is higher. The jump back, and a jump across two edges, have the same cause."""
     stretches: list[tuple[int, int, bool]] = []
     for edge, size in jumps.items():
         if stretches:

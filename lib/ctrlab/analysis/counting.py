@@ -17,9 +17,9 @@ from ctrlab.analysis.repeats import RepeatFinder, Repeats
 from ctrlab.analysis.tallies import CELLS, HELD_OUT, Counts, NumberTally, Tally, TokenTally
 from ctrlab.store import Batch, Store
 from ctrlab.store.manifest import damaged
-from ctrlab.util.native import get, get_word, kernel, put
+from ctrlab.util.native import get, kernel, put
 from ctrlab.util.progress import progress
-from ctrlab.util.splitmix import GOLDEN, mix
+from ctrlab.util.splitmix import GOLDEN, mix, random_bits
 from ctrlab.util.threads import prefetched
 
 _SAMPLE_ROWS = 1 << 15
@@ -159,7 +159,11 @@ def _tally(tallies: list[Tally], block: _Block, ends_period: bool, columns: rang
 
 @kernel
 def _turn(rows: NDArray[np.int32], columns: NDArray[np.int32], start: int, hashes: Counts) -> None:
-    """Copy rows into columns from `start` on, and stir their values into their hashes."""
+    """Copy rows into columns from `start` on, and stir their values into their hashes.
+
+    A hash is a sum of values times random factors, which the processor does for many rows at once. Round numbers differ
+    only in their high bits, so those are folded onto the low ones first.
+    """
     count, width = rows.shape
     length = columns.shape[1]
     for first in range(0, count, _TILE_ROWS):
@@ -167,9 +171,10 @@ def _turn(rows: NDArray[np.int32], columns: NDArray[np.int32], start: int, hashe
         for column in range(width):
             for row in range(first, stop):
                 put(columns, column * length + start + row, get(rows, row * width + column))
-        for column in range(0, width - 1, 2):
-            for row in range(first, stop):
-                put(hashes, start + row, mix(get(hashes, start + row) + GOLDEN ^ get_word(rows, row * width + column)))
-        if width % 2:
-            for row in range(first, stop):
-                put(hashes, start + row, mix(get(hashes, start + row) + GOLDEN ^ get(rows, row * width + width - 1)))
+    for column in range(width):
+        factor = random_bits(0, column) | 1
+        for row in range(start, start + count):
+            bits = get(columns, column * length + row) & 0xFFFFFFFF
+            put(hashes, row, get(hashes, row) + (bits ^ bits >> 16) * factor)
+    for row in range(start, start + count):
+        put(hashes, row, mix(get(hashes, row)))

@@ -189,9 +189,10 @@ def unit_alerts(counted: Counted, tally: NumberTally) -> Iterator[Alert]:
         shift = np.nanmedian(during[1:] if np.isfinite(during[2:]).any() else during) - np.median(means[episode.usual])
         if abs(shift) >= math.log(_UNIT_FACTOR):
             factor = float(f"{math.exp(abs(shift)):.2g}")
+            when = counted.periods.phrase(episode.start, episode.stop)
             message = (
-                f"{named(tally.name)} is about {factor:,.7g} times {'larger' if shift > 0 else 'smaller'} "
-                f"{counted.periods.phrase(episode.start, episode.stop)} than {'before' if episode.start else 'afterwards'}"
-                ", as if its unit had changed. A model will misread those values."
+                f"{named(tally.name)} is about {factor:,.7g} times {'larger' if shift > 0 else 'smaller'} {when} than "
+                f"{'before' if episode.start else 'afterwards'}, as if its unit had changed. "
+                "A model will misread those values."
             )
             yield Alert(tally.name, episode.start, "unit", True, message)

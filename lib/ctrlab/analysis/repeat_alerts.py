@@ -10,7 +10,7 @@ from ctrlab.analysis.changes import Episode, episodes, steadied
 from ctrlab.analysis.counting import Counted
 from ctrlab.analysis.period_alerts import pooled
 from ctrlab.analysis.repeats import Repeats
-from ctrlab.analysis.tallies import TokenTally
+from ctrlab.analysis.tallies import Counts, TokenTally
 from ctrlab.store.vocab import MISSING, RESERVED
 
 _FEWEST = 10  # rows
@@ -52,9 +52,23 @@ def _is_near(one: Alert, other: Alert) -> bool:
     return abs((one.period or 0) - (other.period or 0)) <= 1
 
 
+def _episodes(repeated: Counts, sizes: Counts) -> list[Episode]:
+    """Other faults change how often rows are alike by chance. A period far above both its neighbours shows even so."""
+    angles, variances = steadied(repeated, sizes)
+    found = episodes(angles, variances, _LEAST_ANGLE, faults_rise=True)
+    shares = repeated / np.maximum(sizes, 1)
+    for period in np.flatnonzero(shares[1:-1] > _LEAST_FACTOR * np.maximum(shares[:-2], shares[2:])) + 1:
+        neighbours = np.array([period - 1, period + 1])
+        errors = np.sqrt(variances[period] + variances[neighbours])
+        is_clear = (angles[period] - angles[neighbours] > 6 * errors).all()
+        if is_clear and not any(episode.is_higher and episode.start <= period < episode.stop for episode in found):
+            found.append(Episode(int(period), int(period) + 1, neighbours, True))
+    return found
+
+
 def _jumps(counted: Counted, repeats: Repeats, disagreeing: float, has_witness: bool) -> Iterator[Alert]:
     sizes = counted.periods.sizes
-    for episode in episodes(*steadied(repeats.rows, sizes), _LEAST_ANGLE, faults_rise=True):
+    for episode in _episodes(repeats.rows, sizes):
         during, usual = pooled(repeats.rows, sizes, episode)
         # By chance alone, a larger period has a larger share, and the second has three times the share of the first.
         by_chance = usual * max(sizes[episode.during].mean() / sizes[episode.usual].mean(), 1)

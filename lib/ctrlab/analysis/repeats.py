@@ -11,8 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ctrlab.util.native import get, inlined, kernel, prefetch, put, shift_right
+
 _MOST_WORDS = 1 << 26  # 512 MiB
 _WORDS_AT_ONCE = 1 << 20
+_AHEAD = 16  # words
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class RepeatFinder:
     def finish(self) -> tuple[Repeats, Repeats]:
         """The repeats of any earlier row, and those of a row in the same period, which do not grow with the log."""
         words = self._words[: self._filled]
+        slots = np.zeros(len(words) // 4 + 1, np.int64)
+        words = words[: _keep_suspects(words, slots)]
         words.sort()
         counts = np.zeros((2, 2, self._periods), np.int64)  # by reach, by whether the labels differ, and by period
         period_mask = (1 << self._period_bits) - 1
@@ -57,3 +62,32 @@ class RepeatFinder:
             np.add.at(counts[0], (labels_differ, np.maximum(one, other)), self._scale)
             np.add.at(counts[1], (labels_differ[one == other], one[one == other]), self._scale)
         return Repeats(*counts[0]), Repeats(*counts[1])
+
+
+@inlined
+def _slot(word: int, slots: NDArray[np.int64]) -> int:
+    """From the word's highest bits. Each item of `slots` holds 32."""
+    return shift_right(shift_right(word, 32) * len(slots), 27)
+
+
+@kernel
+def _keep_suspects(words: NDArray[np.int64], slots: NDArray[np.int64]) -> int:
+    """Move the words that share a slot with another to the front, and count them. That spares sorting most.
+
+    A slot has two bits: one word has come, and a second has.
+    """
+    last = len(words) - 1
+    for at in range(len(words)):
+        prefetch(slots, _slot(get(words, min(at + _AHEAD, last)), slots) >> 5)
+        slot = _slot(get(words, at), slots)
+        first_bit = 1 << 2 * (slot & 31)
+        bits = get(slots, slot >> 5)
+        put(slots, slot >> 5, bits | first_bit | (bits & first_bit) << 1)
+    kept = 0
+    for at in range(len(words)):
+        prefetch(slots, _slot(get(words, min(at + _AHEAD, last)), slots) >> 5)
+        word = get(words, at)
+        slot = _slot(word, slots)
+        put(words, kept, word)
+        kept += get(slots, slot >> 5) >> 2 * (slot & 31) + 1 & 1
+    return kept
