@@ -185,7 +185,7 @@ def test_only_a_store_is_profiled(store):
 
 def test_a_store_that_does_not_know_its_files_rows_is_cut_into_runs(store):
     older = ctrlab.Store(store.path)
-    older.manifest.pop("file_rows", None)
+    del older.manifest["file_rows"]
     assert cut(older, None).by == 6
     with pytest.raises(ctrlab.UsageError, match="with --force"):
         cut(older, "file")
