@@ -1,7 +1,7 @@
 import json
 import os
 import subprocess
-import sys
+import traceback
 from pathlib import Path
 
 import pytest
@@ -20,11 +20,21 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"run_notebook", "rerun_notebook"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+    # Files with slow tests go first, or one core would idle while the last of them ends.
+    slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow_files)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quicker_processes():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(ROOT / "tests/startup"), prepend=os.pathsep)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -43,13 +53,22 @@ def samples():
 
 
 def run_papermill(notebook, preset, out, parameters):
-    """Under the plain papermill command, in `out`, where it leaves executed.ipynb."""
-    command = [sys.executable, "-m", "papermill", notebook, out / "executed.ipynb", "--no-request-save-on-cell-execute"]
+    """The plain papermill command, with a new kernel in `out`, where it leaves executed.ipynb.
+
+    The command itself runs in this process, as it takes seconds to import.
+    """
+    from click.testing import CliRunner
+    from papermill.cli import papermill
+
+    arguments = [notebook, out / "executed.ipynb", "--cwd", out, "--execution-timeout", 600]
+    arguments += ["--no-request-save-on-cell-execute", "--no-progress-bar"]
     if preset.exists():
-        command += ["-f", preset]
+        arguments += ["-f", preset]
     for key, value in {"out": out, **parameters}.items():
-        command += ["-y", json.dumps({key: value})] if isinstance(value, list | dict) else ["-p", key, str(value)]
-    return subprocess.run(command, cwd=out, capture_output=True, text=True, timeout=600)
+        arguments += ["-y", json.dumps({key: value})] if isinstance(value, list | dict) else ["-p", key, value]
+    done = CliRunner().invoke(papermill, list(map(str, arguments)))
+    error = "".join(traceback.format_exception(done.exception)) if done.exception else ""
+    return subprocess.CompletedProcess(arguments, done.exit_code, done.output, error)
 
 
 def checked_results(name, out):
