@@ -4,7 +4,7 @@ PRESET ?= default
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install -q -c constraints.txt
 # Many tests wait for a process to start, so three workers keep two cores busy.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadfile
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
 # Paths reach the shell as variables, so spaces and quotes in them stay text.
 export CTRLAB_DATA := $(value DATA)
 export CTRLAB_OUT := $(value OUT)
@@ -24,12 +24,12 @@ notebooks: .venv/.has-peers $(CUPY)
 	@$(BIN)/python scripts/refresh_notebooks.py $(ARGS)
 
 # Where Python may not save bytecode, each of the tests' processes would compile the library again without compileall.
-# mypy uses one core, so it runs beside the tests.
+# mypy uses one core, so it runs beside the compiling of kernels and the tests.
 test: .venv/.has-dev .venv/.tried-psi $(CUPY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/python -m compileall -q lib
-	$(BIN)/mypy & $(PYTEST) $(ARGS); tests=$$?; wait $$! && exit $$tests
+	$(BIN)/mypy & $(BIN)/python tests/compile_kernels.py; $(PYTEST) $(ARGS); tests=$$?; wait $$! && exit $$tests
 
 quick: .venv/.has-dev $(CUPY)
 	$(PYTEST) -m "not slow" $(ARGS)

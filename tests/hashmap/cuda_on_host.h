@@ -72,11 +72,16 @@ static unsigned meet(Meeting& meeting, unsigned size, unsigned votes) {
     return meeting.result;
 }
 
+// Not inlined, or the address of a thread_local would be kept for the next launch, which has other host threads.
+[[gnu::noipa]] static void run_kernel() {
+    kernel();
+    worker->threads[threadIdx.x].done = true;
+    give_way();
+}
+
+// A coroutine serves one launch after another, since starting it takes two system calls.
 static void run_thread() {
-    for (;; give_way()) {
-        kernel();
-        worker->threads[threadIdx.x].done = true;
-    }
+    for (;;) run_kernel();
 }
 
 [[gnu::noinline]] static void resume(unsigned thread) {
@@ -111,15 +116,19 @@ static bool run_block(unsigned random) {
 
 static void* run_blocks(void* own) {
     worker = static_cast<Worker*>(own);
-    for (Coroutine& thread : worker->threads) {
-        thread.started = false;
-        thread.waits_at = nullptr;
-    }
-    for (Meeting& warp : worker->warps) warp = worker->block = {};
     while (!stuck && (blockIdx.x = __sync_fetch_and_add(&next_block, 1)) < blocks) {
         if (!run_block(seed + blockIdx.x)) stuck = true;
     }
     return nullptr;
+}
+
+// A launch that got stuck leaves coroutines in the middle of its kernel.
+static void abandon_launch() {
+    for (Worker& each : workers) {
+        for (Coroutine& thread : each.threads) thread = {};
+        for (Meeting& warp : each.warps) warp = {};
+        each.block = {};
+    }
 }
 
 template <class... Parameter, size_t... AT>
@@ -145,8 +154,11 @@ const char* launch(unsigned grid, unsigned block, const unsigned long long* give
     stuck = false;
     seed += grid;
     pthread_t threads[HOST_THREADS];
-    for (int i = 0; i < HOST_THREADS; ++i) pthread_create(threads + i, nullptr, run_blocks, workers + i);
-    for (pthread_t thread : threads) pthread_join(thread, nullptr);
+    const unsigned busy = grid < HOST_THREADS ? grid : HOST_THREADS;
+    for (unsigned i = 1; i < busy; ++i) pthread_create(threads + i, nullptr, run_blocks, workers + i);
+    run_blocks(workers);
+    for (unsigned i = 1; i < busy; ++i) pthread_join(threads[i], nullptr);
+    if (stuck) abandon_launch();
     return stuck ? "some threads wait at a barrier or ballot that others never reach" : nullptr;
 }
 

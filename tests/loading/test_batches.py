@@ -381,9 +381,10 @@ def test_a_workers_memory_stays_level(source, order, monkeypatch):
     monkeypatch.setattr(batches, "JOB_ROWS", 8192)
     # One thread, as a second may make its buffers only late on a busy machine.
     sizes = DataLoader(Batches(Long(), 8192, order, threads=1), None, num_workers=1, multiprocessing_context="fork")
-    sizes.collate_fn = lambda batch: private_bytes(psutil.Process())
+    is_read = itertools.cycle([True] + [False] * 5)  # a reading takes longer than a batch
+    sizes.collate_fn = lambda batch: private_bytes(psutil.Process()) if next(is_read) else 0
     levels = list(sizes)
-    assert max(levels) - max(levels[:30]) < 16 * 2**20  # the rows that pass meanwhile are 120 MiB
+    assert max(levels) - max(levels[:31]) < 16 * 2**20  # the rows that pass meanwhile are 120 MiB
 
 
 @pytest.mark.parametrize(

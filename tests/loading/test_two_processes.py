@@ -16,27 +16,37 @@ from loading.datasets import ARRANGEMENTS, KINDS, ROWS, joined, rows_of, write_d
 pytestmark = pytest.mark.slow
 ODD_ROWS = 65  # one rank of two has a batch more
 EVERY_ROW = list(range(ROWS))
+STRATEGIES = ["ddp", "ddp_fork", "ddp_spawn"]
 
 
-def run(how, folder):
+@pytest.fixture(scope="module")
+def ranks_under(tmp_path_factory):
+    """Runs every job, and gives a function for what the two ranks saw in one of them."""
+    folder = tmp_path_factory.mktemp("ranks")
     for name, rows in {"even": ROWS, "odd": ODD_ROWS, "round": 80}.items():
         (folder / name).mkdir()
         write_data(folder / name, rows)
-    command = [sys.executable, Path(__file__).with_name("two_processes.py"), how, folder]
+    script = Path(__file__).with_name("two_processes.py")
+    command = [sys.executable, script, folder, *STRATEGIES, "lightning", "accelerate"]
     loopback = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
-    done = subprocess.run(command, cwd=folder, env=os.environ | loopback, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(command, cwd=folder, env=os.environ | loopback, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr[-5000:]
-    return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
+
+    def seen(how):
+        assert (folder / f"{how}.status").read_text() == "0", (folder / f"{how}.log").read_text()[-5000:]
+        return [json.loads((folder / f"{how}-{rank}.json").read_text()) for rank in range(2)]
+
+    return seen
 
 
 @pytest.fixture(scope="module")
-def lightning(tmp_path_factory):
-    return run("lightning", tmp_path_factory.mktemp("lightning"))
+def lightning(ranks_under):
+    return ranks_under("lightning")
 
 
 @pytest.fixture(scope="module")
-def accelerate(tmp_path_factory):
-    return run("accelerate", tmp_path_factory.mktemp("accelerate"))
+def accelerate(ranks_under):
+    return ranks_under("accelerate")
 
 
 def assert_three_whole_epochs(first, second, rows=EVERY_ROW):
@@ -44,9 +54,9 @@ def assert_three_whole_epochs(first, second, rows=EVERY_ROW):
     assert list(map(len, first)) == list(map(len, second)) and len(set(map(str, first))) == 3
 
 
-@pytest.mark.parametrize("strategy", ["ddp", "ddp_fork", "ddp_spawn"])
-def test_lightning_starts_the_ranks_after_the_dataset_is_made(tmp_path, strategy):
-    assert_three_whole_epochs(*run(strategy, tmp_path))
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_lightning_starts_the_ranks_after_the_dataset_is_made(ranks_under, strategy):
+    assert_three_whole_epochs(*ranks_under(strategy))
 
 
 def test_ranks_that_were_forked_with_a_dataset_share_its_rows_and_not_its_position(accelerate):

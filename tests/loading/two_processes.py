@@ -1,9 +1,10 @@
-"""`python two_processes.py HOW FOLDER` runs jobs on two ranks, which each write FOLDER/<rank>.json.
+"""`python two_processes.py FOLDER HOW...` runs jobs on two ranks, which each write FOLDER/<how>-<rank>.json.
 
-Starting ranks is slow, so one start serves many jobs.
+Starting ranks is slow, so one start serves many jobs. So is importing Lightning, so each HOW is forked from one import.
 """
 
 import json
+import multiprocessing
 import os
 import socket
 import sys
@@ -84,20 +85,26 @@ def under_accelerate(folder):
     return seen
 
 
+def save(rank, seen):
+    _, folder, how = sys.argv
+    Path(folder, f"{how}-{rank}.json").write_text(json.dumps(seen))
+
+
 def rank_of_a_group(rank, job, folder, made_before):
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
     torch.distributed.init_process_group("gloo")
     seen = job(folder)
     seen["made before"] = {name: passes_of(loader, 2) for name, loader in made_before.items()}
-    (folder / f"{rank}.json").write_text(json.dumps(seen))
+    save(rank, seen)
 
 
 class Saving(jobs.Recorder):
     def on_train_end(self):
-        Path(sys.argv[2], f"{self.global_rank}.json").write_text(json.dumps(list(self.passes.values())))
+        save(self.global_rank, list(self.passes.values()))
 
 
-def main(how, folder):
+def main(folder, how):
+    sys.argv[1:] = [str(folder), how]  # with which Lightning's "ddp" starts this script again, as the second rank
     if how.startswith("ddp"):  # Lightning starts the ranks, after the dataset has been made
         jobs.fit(loader_of(dataset_of(folder / "even", "batches")), model=Saving(), strategy=how, devices=2)
         return
@@ -112,5 +119,25 @@ def main(how, folder):
     torch.multiprocessing.start_processes(rank_of_a_group, (job, folder, made_before), nprocs=2, start_method="fork")
 
 
+def each_in_a_fork(folder, hows):
+    """Writes FOLDER/<how>.status. One that fails stops no other."""
+    for how in hows:
+        process = multiprocessing.get_context("fork").Process(target=main_with_a_log, args=(folder, how))
+        process.start()
+        process.join()
+        (folder / f"{how}.status").write_text(str(process.exitcode))
+
+
+def main_with_a_log(folder, how):
+    with open(folder / f"{how}.log", "w") as log:
+        os.dup2(log.fileno(), sys.stderr.fileno())
+    main(folder, how)
+
+
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    folder = Path(sys.argv[1])
+    hows = sys.argv[2:]
+    if len(hows) == 1:
+        main(folder, hows[0])
+    else:
+        each_in_a_fork(folder, hows)
