@@ -78,7 +78,7 @@ def test_layout_options_and_warnings(run, tmp_path):
         ("report --out report -p rows many", "whole number"),
         ("report --out report -p rows 0", "1 or more"),
         ("report --out report --only 01 -p min_counts 1,2", "no chosen notebook"),
-        ("report --out report --only 09", "no notebook '09'"),
+        ("report --out report --only 10", "no notebook '10'"),
         ("report --out report --preset huge", "no preset"),
     ],
 )

@@ -34,7 +34,14 @@ def priced(**plan):
 
 COVERAGE = {"error": None, "values": {"min_count": 5}}
 SPLIT = {"error": None, "values": {"split": "8:1:1", "split_by": "row"}}
-LOG = {"leaks": [], "dense": ["dwell"], "sparse": ["site", "ad"]}
+
+
+def log_with(**kinds):
+    alerts = [{"column": column, "kind": kind} for column, kind in kinds.items()]
+    return {"alerts": alerts, "dense": ["dwell"], "sparse": ["site", "ad"]}
+
+
+LOG = log_with()
 
 
 @pytest.mark.parametrize(
@@ -45,11 +52,13 @@ LOG = {"leaks": [], "dense": ["dwell"], "sparse": ["site", "ad"]}
         (priced(buckets=64, negatives=0.25), LOG, {"buckets": 64}),
         (priced() | {"error": "it failed"}, LOG, {"min_count": 5}),
         (priced(verdict="not priced"), LOG, {"min_count": 5}),
-        (priced(ignore=["ad"]), LOG | {"leaks": ["dwell", "ad"]}, {"ignore": ["dwell", "ad"]}),
-        (priced(), LOG | {"leaks": ["dwell", "site", "ad"]}, {}),
+        (priced(ignore=["ad"]), log_with(dwell="leak", ad="leak"), {"ignore": ["ad", "dwell"]}),
+        (priced(), log_with(dwell="constant", site="missing", ad="row_id"), {"ignore": ["ad", "dwell"]}),
+        (priced(), log_with(dwell="leak", site="row_id", ad="constant"), {"ignore": ["dwell", "site"]}),
+        (priced(), log_with(dwell="leak", site="leak", ad="leak"), {}),
     ],
 )
-def test_accuracy_overrules_coverage_and_a_leak_is_always_left_out(pricing, log, settings):
+def test_accuracy_overrules_coverage_and_unfit_columns_are_left_out(pricing, log, settings):
     assert make_plan({"02_word2id": COVERAGE, "09_what_if": pricing}, log).settings == settings
 
 
@@ -201,6 +210,6 @@ def test_the_front_page_goes_from_the_log_to_the_machine_and_is_there_early(fron
 def test_a_leak_is_left_out_whichever_notebooks_run_and_the_title_stays(front_pages):
     assert main([*REPORT, "--only", "03", "--title", "Week 51"]) == main([*REPORT, "--only", "01"]) == 0
     page = Path("report/index.html").read_text()
-    assert "<h1>Week 51" in page and "is left out, as it gives the label away" in page
+    assert "<h1>Week 51" in page and "<code>dwell</code> gives the label away" in page
     results = json.loads(Path("report/results.json").read_text())
     assert "--ignore dwell" in results["command"]["text"] and 'ignore="dwell"' in results["code"]

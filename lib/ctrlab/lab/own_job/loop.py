@@ -5,6 +5,7 @@ import dataclasses
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -37,21 +38,16 @@ class Endless:
         return max(1, self._loader.num_workers) if isinstance(self._loader, torch.utils.data.DataLoader) else 1
 
     def __call__(self) -> Any:
-        for batch in _at_most_one(self._batches):
-            return batch
+        with suppress(StopIteration):
+            return next(self._batches)
         self.restarts += 1
-        for begin in (lambda: iter(self._loader), self._made_anew):
-            self._batches = begin()
-            for batch in _at_most_one(self._batches):
-                return batch
+        self._batches = iter(self._loader)
+        with suppress(StopIteration):
+            return next(self._batches)
+        self._batches = self._made_anew()
+        with suppress(StopIteration):
+            return next(self._batches)
         raise UsageError("it gave no batches. It must return a new iterable each time that it is called.")
-
-
-def _at_most_one(batches: Iterator[Any]) -> list[Any]:
-    try:
-        return [next(batches)]
-    except StopIteration:
-        return []
 
 
 def rows_in(batch: Any) -> int:

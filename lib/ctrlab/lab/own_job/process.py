@@ -80,10 +80,13 @@ class JobProcess:
         until = time.monotonic() + self._job.patience_s
         with suppress(EOFError, ConnectionError):
             self._connection.send((request, arguments))
-            # Its workers hold the connection open after it has died, so we also watch the process itself.
-            while self._process.poll() is None:
+            while True:
+                # Its workers hold the connection open after it has died, so we also watch the process itself.
+                has_ended = self._process.poll() is not None
                 if self._connection.poll(_GLANCE_SECONDS):
                     return self._connection.recv()
+                if has_ended:
+                    break
                 if time.monotonic() > until:
                     cause = f"it gave no answer in {self._job.patience_s:g} s. If it needs longer, raise `patience_s`."
                     return self._failure(suspect, cause)

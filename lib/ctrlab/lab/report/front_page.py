@@ -34,9 +34,12 @@ class FrontPage:
         return self._decided.get(PROFILE_NOTEBOOK)
 
     @property
-    def alerts(self) -> list[dict[str, Any]] | None:
-        """None if the log was not checked."""
-        return (self.profile or {}).get("tables", {}).get("alerts")
+    def alerts(self) -> list[dict[str, Any]]:
+        """Those of notebook 00, which may have cut the log into other periods, or else the report's own."""
+        tables = self.profile.get("tables", {}) if self.profile else {}
+        if "alerts" in tables:
+            return tables["alerts"]
+        return self.report["log"]["alerts"] if self.report["log"] else []
 
     @property
     def pricing(self) -> Result | None:

@@ -14,7 +14,7 @@ from ctrlab.lab.report import cells
 from ctrlab.lab.report.folder import Report, is_from_first_release
 from ctrlab.lab.report.front_page import FrontPage, synthetic_tag
 from ctrlab.lab.report.plan import LOADER_NOTEBOOK, PRICING_NOTEBOOK, PROFILE_NOTEBOOK
-from ctrlab.lab.wording import counted, leaks_left_out
+from ctrlab.lab.wording import counted
 from ctrlab.util.files import replacing
 
 _SENTENCE = re.compile(r"((?:`[^`]*`|[^`])*?[.?!])\s+(?=[A-Z`0-9]|ctrlab)")
@@ -67,7 +67,6 @@ def _environment(out: Path) -> jinja2.Environment:
         "prose": lambda text: Markup(as_html(text)),
         "counted": counted,
         "share": lambda share: f"{100 * share:.3g}%",
-        "leaks_left_out": leaks_left_out,
         "highlighted": cells.highlighted,
         "first_sentence_and_rest": _first_sentence_and_rest,
         "synthetic_tag": synthetic_tag,

@@ -1,9 +1,11 @@
 """What the notebooks advise, taken together: the settings of `prepare`, and the table of decisions behind them.
 
-09 chooses by accuracy, so 02's `min_count` counts only where 09 could not. 01 chooses the split.
+The alerts name the columns that no model should see. 09 chooses the savings by accuracy, so 02's `min_count` counts only
+where 09 could not. 01 chooses the split.
 """
 
 import glob
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +20,21 @@ LOADER_NOTEBOOK = "05_shuffle"
 PRICING_NOTEBOOK = "09_what_if"
 
 Decision = dict[str, Any]  # a row of the table: decision, gain, cost, confidence, advised
+
+# For each kind of alert whose column is left out: the gain, the cost and how sure that is.
+_LEFT_OUT = {
+    "leak": (
+        "Test scores that will hold when the model is in use",
+        "None, for what is known only after the click",
+        "The leak was measured on the whole log. Only you know when a value is recorded.",
+    ),
+    "row_id": (
+        "The model cannot memorise rows",
+        "None, if it only names or numbers the row",
+        "Its values were counted on the whole log",
+    ),
+    "constant": ("Less to store and load", "None", "Every row was checked"),
+}
 
 
 @dataclass
@@ -38,8 +55,9 @@ class Plan:
 
 
 def _selector(column: str) -> str:
-    """A comma would part it in two, so such a name is given as a pattern."""
-    return glob.escape(column).replace(",", "?") if "," in column else column
+    """A comma would part a name in two, and spaces at its ends would be lost. Such a name is given as a pattern."""
+    lost = re.compile(r",|^\s|\s$")
+    return lost.sub("?", glob.escape(column)) if lost.search(column) else column
 
 
 def _advised(decision: str, gain: str, cost: str, confidence: str) -> Decision:
@@ -55,7 +73,7 @@ def make_plan(measurements: Mapping[str, Result], log: Mapping[str, Any] | None)
     else:
         _follow_coverage(plan, decided.get(COVERAGE_NOTEBOOK, {}).get("values", {}))
     if log:
-        _leave_out_leaks(plan, log["leaks"], [*log["dense"], *log["sparse"]])
+        _follow_alerts(plan, log["alerts"], [*log["dense"], *log["sparse"]])
     _follow_split(plan, decided.get(SPLIT_NOTEBOOK, {}).get("values", {}))
     return plan
 
@@ -84,22 +102,18 @@ def _follow_coverage(plan: Plan, values: Mapping[str, Any]) -> None:
         )
 
 
-def _leave_out_leaks(plan: Plan, leaks: Sequence[str], columns: Sequence[str]) -> None:
-    """Unless they are all that there is, as `prepare` needs a column."""
-    ignored = plan.settings.get("ignore", [])
-    others = [name for name in leaks if name not in ignored]
-    if not others or {*ignored, *others} >= set(columns):
-        return
-    plan.settings["ignore"] = [*others, *ignored]
-    plan.decisions.insert(
-        0,
-        _advised(
-            f"Leave out {in_backticks(others)}",
-            "Scores that will hold when the model is in use",
-            "None, for what is known only after the click",
-            "The leak was measured on the whole log",
-        ),
-    )
+def _follow_alerts(plan: Plan, alerts: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> None:
+    """Columns stay if they are all that is left, as `prepare` needs one."""
+    ignored = list(plan.settings.get("ignore", []))
+    decisions = []
+    for kind, reasons in _LEFT_OUT.items():
+        named = [alert["column"] for alert in alerts if alert["kind"] == kind and alert["column"] not in ignored]
+        if named and set(columns).difference(ignored, named):
+            ignored += named
+            decisions.append(_advised(f"Leave out {in_backticks(named)}", *reasons))
+    if decisions:
+        plan.settings["ignore"] = ignored
+        plan.decisions = decisions + plan.decisions
 
 
 def _follow_split(plan: Plan, values: Mapping[str, Any]) -> None:
@@ -114,5 +128,6 @@ def _follow_split(plan: Plan, values: Mapping[str, Any]) -> None:
         if values.get("random_split_hides"):
             confidence = "Measured: a random split hides a change"
         gain = "The model is tested on later rows, as it will be in use"
-        decision = _advised(f"Split {values['split']} by {values['split_by']}", gain, cost, confidence)
+        shares = f"Split the rows {values['split']} by {values['split_by']}, to train, validate and test"
+        decision = _advised(shares, gain, cost, confidence)
     plan.decisions.append(decision)

@@ -17,7 +17,7 @@ from typing import Any
 from ctrlab.errors import UsageError
 from ctrlab.lab import kernel, measure
 from ctrlab.lab.chosen_log import absolute
-from ctrlab.lab.kept_profile import kept_profile, leaking_columns
+from ctrlab.lab.kept_profile import kept_profile
 from ctrlab.lab.notebooks import Notebook, choose, parameters_for
 from ctrlab.lab.own_job.naming import FOLDER_VARIABLE, check_name
 from ctrlab.lab.page import OWN_FAILURE, PAGE_VARIABLE
@@ -71,7 +71,8 @@ def make_report(
         "versions": measure.versions(*_PACKAGES.split()),
     }
     if store:
-        report["log"]["leaks"] = leaking_columns(kept_profile(store, out / "work", quiet=False))
+        alerts = kept_profile(store, out / "work", quiet=False).alerts
+        report["log"]["alerts"] = redactor.apply(json.loads(alerts.to_json(orient="records")))
     report["title"] = folder.earlier_title(out, report) if title is None else title
     measurements, used_parameters = folder.make_room(out, report, notebooks, _tell)
 

@@ -124,8 +124,10 @@ def advise(inputs: Inputs, trials: Sequence[Trial]) -> Advice:
     """No result speaks for a random split. The evidence only says whether the default, by time, matters."""
     untried = _why_untried(inputs)
     hides = not untried and trials[0].random_split_hides
+    left_out = leaks_left_out(inputs.leaks)
     if shares := _shares_by_file_name(inputs):
-        return Advice(shares, "file", hides, "Keep the split that the files' names give, with `--split-by file`.")
+        text = "Keep the split that the files' names give, with `--split-by file`."
+        return Advice(shares, "file", hides, joined(text, left_out))
     if inputs.total_rows < _FEWEST_ROWS_TO_SPLIT:
         return Advice(None, "time", hides, "There are too few rows to hold any out.")
     if untried:
@@ -138,7 +140,7 @@ def advise(inputs: Inputs, trials: Sequence[Trial]) -> Advice:
     else:
         text = f"Split by time, the default: on {inputs.description}, this run cannot tell it from a random split. "
         text += trials[0].describe("auc")
-    return Advice(_SHARES, "time", hides, joined(text, leaks_left_out(inputs.leaks)))
+    return Advice(_SHARES, "time", hides, joined(text, left_out))
 
 
 def draw_masks(masks: Mapping[str, NDArray[np.bool_]]) -> tuple[Figure, str]:
