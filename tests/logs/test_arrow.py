@@ -148,12 +148,20 @@ def test_a_column_that_holds_no_tokens_is_named_with_its_type_in_the_file(tmp_pa
         list(parquet.blocks(tmp_path / "log", ONE_TOKEN, 0))
 
 
-def test_a_string_that_is_not_utf8_is_named(tmp_path):
-    pq.write_table(pa.table({"x": pa.array([b"1", b"caf\xe9"]).view(pa.string())}), tmp_path / "log")
-    with pytest.raises(DataError, match=r"log: the string 'caf.' is not UTF-8"):
-        parquet.head(tmp_path / "log", 2)
-    with pytest.raises(DataError, match=r"log: the string 'caf.' is not UTF-8"):
-        list(parquet.blocks(tmp_path / "log", Layout(("x",), None, ("x",), (), ""), 0))
+@pytest.mark.parametrize("kind", [pa.string(), pa.string_view(), pa.dictionary(pa.int32(), pa.string())])
+def test_a_string_that_is_not_utf8_makes_a_bad_row(kind):
+    strings = pa.array([b"1", b"caf\xe9", None]).view(pa.string())
+    batch = pa.record_batch({"c": strings.dictionary_encode() if pa.types.is_dictionary(kind) else strings.cast(kind)})
+    for layout, cause in {ONE_TOKEN: "not UTF-8 text", Layout(("c",), None, ("c",), (), ""): "not a number"}.items():
+        block = to_block(batch, layout, "log")
+        assert block.bad == [(2, f"column c: 'caf\ufffd' is {cause}", "{'c': 'caf\ufffd'}")]
+        assert block.rows == 2
+
+
+def test_values_that_python_cannot_hold_do_not_stop_detection(tmp_path):
+    columns = {"text": pa.array([b"caf\xe9"]).view(pa.string()), "until": pa.array([2**63 - 1], pa.timestamp("us"))}
+    pq.write_table(pa.table(columns), tmp_path / "log")
+    assert parquet.head(tmp_path / "log", 2) == (["text", "until"], [["caf\ufffd", "a timestamp[us]"]])
 
 
 def test_long_tokens_with_equal_hashes_stay_apart():

@@ -1,5 +1,6 @@
 """An Arrow record batch as a block, read from its buffers. A token that is stored as a number is its decimal text."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,19 @@ from ctrlab.errors import DataError
 from ctrlab.logs.keys import FLIPPED_BITS, MAX_TEXT, Bytes, Keys, Words, string_buffers, string_keys
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.parser import BadRow, Block
-from ctrlab.logs.plain import BadRowError, parse_label, parse_number
+from ctrlab.logs.plain import BadRowError, parse_label, parse_number, shown
 from ctrlab.logs.scan_numbers import string_numbers
 from ctrlab.util.native import get, kernel, put, read_only
 
 _INTEGERS = {pa.from_numpy_dtype(code): np.dtype(code) for code in "bBhHiIqQ"}
 _NUMBERS = _INTEGERS | {pa.from_numpy_dtype(code): np.dtype(code) for code in "fd"}
 _STRINGS = (pa.string(), pa.large_string())
+_VIEWS = pa.string_view()
 
 
 def to_block(batch: pa.RecordBatch, layout: Layout, source: object, lines_before: int = 0) -> Block:
     """The batch has the layout's numbers, then its tokens. `source` names it in messages."""
-    columns = batch.columns
+    columns = [column.cast(pa.large_string()) if column.type == _VIEWS else column for column in batch.columns]
     numbers = np.empty((len(layout.numbers), len(batch)), np.float32)
     causes = _convert_numbers(columns, layout, numbers)
     keys = []
@@ -34,16 +36,28 @@ def to_block(batch: pa.RecordBatch, layout: Layout, source: object, lines_before
             raise DataError(f"{source}, column {name}: {message}") from None
         except DataError as error:
             raise DataError(f"{source}, column {name}: {error}") from None
+        for row, string in _not_utf8(column):
+            causes.setdefault(row, f"column {name}: {shown(string)} is not UTF-8 text")
 
     bad = []
     for row, cause in sorted(causes.items()):
-        (values,) = batch[row : row + 1].to_pylist()
+        values = {name: as_python(column[row]) for name, column in zip(batch.schema.names, columns, strict=True)}
         bad.append(BadRow(lines_before + row + 1, cause, str(values)))
     if bad:
         kept = np.delete(np.arange(len(batch)), list(causes))
         numbers = numbers.take(kept, axis=1)
         keys = [column.take(kept) for column in keys]
     return Block(numbers.shape[1], numbers, keys, lines_before + len(batch), bad=bad)
+
+
+def as_python(value: pa.Scalar) -> object:
+    """What Python cannot hold comes back as a text that is no number."""
+    try:
+        return value.as_py()
+    except UnicodeDecodeError as error:
+        return error.object.decode(errors="replace")
+    except (OverflowError, ValueError):  # such as the date `infinity`
+        return f"a {value.type}"
 
 
 def as_field(value: object) -> str:
@@ -65,7 +79,7 @@ def _convert_numbers(columns: list[pa.Array], layout: Layout, numbers: NDArray[n
         name = layout.numbers[position]
         parse = parse_label if name == layout.label else parse_number
         try:
-            numbers[position, row] = parse(as_field(columns[position][row].as_py()).encode())
+            numbers[position, row] = parse(as_field(as_python(columns[position][row])).encode())
         except BadRowError as error:
             causes.setdefault(row, f"column {name}: {error}")
     return causes
@@ -96,7 +110,6 @@ def _keys(column: pa.Array) -> Keys:
     if column.type in _INTEGERS:
         return _integer_keys(column)
     if column.type in _STRINGS:
-        _require_utf8(column)
         words, text = string_keys(column)
         if text is not None and len(text) > MAX_TEXT:
             raise DataError(f"{len(column):,} tokens have over {MAX_TEXT >> 30} GiB. Leave it out with --ignore.")
@@ -108,15 +121,25 @@ def _keys(column: pa.Array) -> Keys:
     return _keys(column.cast(pa.large_string()))
 
 
-def _require_utf8(column: pa.Array) -> None:
-    offsets, data = string_buffers(column)
-    if data[offsets[0] : offsets[-1]].max(initial=0) < 128:
+def _not_utf8(column: pa.Array) -> Iterator[tuple[int, bytes]]:
+    """Such strings, with their rows. Parquet forbids them, but not every writer checks, and nor does Arrow's reader."""
+    strings = column.dictionary if pa.types.is_dictionary(column.type) else column
+    if strings.type not in _STRINGS or _are_utf8(strings):
         return
+    for row, string in enumerate(column.cast(pa.large_binary()).to_pylist()):
+        if string and string.decode(errors="replace").encode() != string:
+            yield row, string
+
+
+def _are_utf8(strings: pa.Array) -> bool:
+    offsets, data = string_buffers(strings)
+    if data[offsets[0] : offsets[-1]].max(initial=0) < 128:
+        return True
     try:
-        column.validate(full=True)
+        strings.validate(full=True)
     except pa.ArrowInvalid:
-        column.to_pylist()  # its error shows the string
-        raise
+        return False
+    return True
 
 
 def _integer_keys(column: pa.Array) -> Keys:

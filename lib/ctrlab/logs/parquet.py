@@ -1,19 +1,16 @@
 """Reading Parquet, a row group at a time, into the same blocks as text."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ctrlab.errors import DataError
-from ctrlab.logs.arrow import as_field, to_block
+from ctrlab.logs.arrow import as_field, as_python, to_block
 from ctrlab.logs.files import reading
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.parser import Block
-from ctrlab.logs.plain import shown
 
 _BATCH_FIELDS = 5 << 18  # Arrow spends a fixed time on each column of a batch, so small batches are slow
 _BUFFER_BYTES = 1 << 16  # without a buffer, the reader holds all of a row group's compressed bytes at once
@@ -28,8 +25,7 @@ def head(path: Path, rows: int) -> tuple[list[str], list[list[str]]]:
     pa.default_memory_pool().release_unused()  # a page of every column, which Arrow would keep for this thread
     if batch is None:
         return names, []
-    with _decoding(path):
-        columns = [map(as_field, column.to_pylist()) for column in batch.columns]
+    columns = [[as_field(as_python(value)) for value in column] for column in batch.columns]
     return names, [list(row) for row in zip(*columns, strict=True)]
 
 
@@ -43,23 +39,13 @@ def blocks(path: Path, layout: Layout, group: int, footer: pq.FileMetaData | Non
     """One row group, decoded on the calling thread. Lines count from its first row, as they do from a chunk's."""
     lines_before = 0
     for batch in _batches(path, layout, group, footer or read_footer(path)):
-        with _decoding(path):
-            block = to_block(batch, layout, path, lines_before)
+        block = to_block(batch, layout, path, lines_before)
         yield block
         lines_before = block.lines
 
 
 def _opened(path: Path, **options: Any) -> pq.ParquetFile:
     return pq.ParquetFile(path, pre_buffer=False, buffer_size=_BUFFER_BYTES, **options)
-
-
-@contextmanager
-def _decoding(path: Path) -> Iterator[None]:
-    """Parquet's strings must be UTF-8, but not every writer checks, and nor does Arrow's reader."""
-    try:
-        yield
-    except UnicodeDecodeError as error:
-        raise DataError(f"{path}: the string {shown(error.object)} is not UTF-8 text. Mend it.") from None
 
 
 def _batches(path: Path, layout: Layout, group: int, footer: pq.FileMetaData) -> Iterator[pa.RecordBatch]:
