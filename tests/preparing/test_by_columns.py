@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import ctrlab
 from ctrlab.logs import parquet
-from ctrlab.preparing import by_columns
+from ctrlab.preparing import by_columns, run
+from ctrlab.preparing.parse import parse_part
 
 pytestmark = pytest.mark.filterwarnings("ignore::ctrlab.DataWarning")
 
@@ -97,11 +98,29 @@ def test_a_column_with_too_few_values_is_damage(tmp_path, prepare, monkeypatch):
 
 @pytest.mark.parametrize("way", ["columns", "rows"])
 @pytest.mark.parametrize("use_dictionary", [True, False])
-def test_a_late_token_that_is_not_utf8_is_refused(tmp_path, prepare, way, use_dictionary):
+def test_a_late_token_that_is_not_utf8_is_a_bad_row(tmp_path, prepare, way, use_dictionary):
     tokens = pa.array([b"a"] * 399 + [b"caf\xe9"]).view(pa.string())
     pq.write_table(table(400).set_column(3, "ad", [tokens]), tmp_path / "log", use_dictionary=use_dictionary)
-    with pytest.raises(ctrlab.DataError, match=r"the string 'caf.' is not UTF-8"):
+    with pytest.raises(ctrlab.DataError, match=r"row 400: column ad: 'caf.' is not UTF-8"):
         prepare(tmp_path / "log", way)
+    assert prepare(tmp_path / "log", way, on_bad_row="skip").vocab["ad"].tokens[2:].to_pylist() == ["a"]
+
+
+def test_files_may_differ_in_their_name_for_the_label(tmp_path, prepare):
+    logs = [tmp_path / "click", tmp_path / "label"]
+    for log in logs:
+        written = table(50)
+        pq.write_table(written.rename_columns({"click": log.name}), log)
+    store = prepare(logs, "columns", label=None)
+    assert store[:].label.tolist() == 2 * written["click"].to_pylist()
+    assert store.manifest["clicks"] == store[:].label.sum()
+
+
+def test_progress_counts_a_part_once_if_a_bad_row_has_it_read_again(tmp_path, prepare, monkeypatch):
+    pq.write_table(table(100).set_column(6, "age", [["1"] * 99 + ["old"]]), tmp_path / "log")
+    advances = []
+    monkeypatch.setattr(run, "parse_part", lambda part, sizes, **_: parse_part(part, sizes, 1, advances.append))
+    assert len(prepare(tmp_path / "log", "columns", on_bad_row="skip")) == sum(advances) == 99
 
 
 @pytest.mark.parametrize("way", ["columns", "rows"])

@@ -43,14 +43,19 @@ class _Group(NamedTuple):
 
 @dataclass
 class _Column:
-    name: str
+    position: int  # among the numbers, or among the tokens
     table: TokenTable | None  # None for numbers, and once the tokens are saved
-    lock: threading.Lock = field(init=False)
+    lock: threading.Lock
     places: dict[int, list[Place]] = field(default_factory=dict)  # of its blocks, by the groups that are done
     distinct: int = 0
 
-    def __post_init__(self) -> None:
-        self.lock = threading.Lock()
+    def alone_in(self, layout: Layout) -> Layout:
+        """In which no other column has a role. It goes by position, as each file has its own name for the label."""
+        bare = replace(layout, label=None, dense=(), sparse=())
+        if self.table is not None:
+            return replace(bare, sparse=(layout.sparse[self.position],))
+        name = layout.numbers[self.position]
+        return replace(bare, label=name) if name == layout.label else replace(bare, dense=(name,))
 
 
 def suits(part: Part) -> bool:
@@ -74,16 +79,22 @@ class ByColumns:
         self._advance = advance
         self._groups = _groups(part)
         self._footers = {span.source.path: parquet.read_footer(span.source.path) for span in part.spans}
-        self._numbers = [_Column(name, None) for name in part.roles.numbers]
-        self._tokens = [_Column(name, TokenTable()) for name in part.roles.sparse]
-        self._clicks: list[int] = []
+        self._numbers = [_Column(at, None, threading.Lock()) for at in range(len(part.roles.numbers))]
+        self._tokens = [_Column(at, TokenTable(), threading.Lock()) for at in range(len(part.roles.sparse))]
+        self._clicks: list[int] = []  # threads append to these two, which needs no lock
+        self._advances: list[int] = []
         # With that bit set, a column is no multiple of a page long. If it were, all columns would share cache sets.
         self._block_rows = (_BLOCK_FIELDS // max(part.width, 10)) | 16
 
     def run(self, threads: int) -> Summary:
-        columns = self._numbers + self._largest_first()  # numbers first, as only they can show a bad row
+        columns = self._numbers + self._largest_first()  # numbers first, as they are the likeliest to show a bad row
         jobs = SharedJobs([iter([(column, group) for group in self._groups]) for column in columns])
-        on_threads(self._work, jobs, threads)
+        try:
+            on_threads(self._work, jobs, threads)
+        except HasBadRowError:
+            if self._advance:
+                self._advance(-sum(self._advances))  # those rows will be counted again
+            raise
         span_rows = [sum(source.group_rows[start:stop]) for source, start, stop in self._part.spans]
         distinct = [column.distinct for column in self._tokens]
         return Summary(span_rows, span_rows, self._blocks(), distinct=distinct, clicks=sum(self._clicks))
@@ -94,7 +105,7 @@ class ByColumns:
         group = self._footers[source.path].row_group(in_file)
         chunks = map(group.column, range(group.num_columns))
         sizes = Counter({chunk.path_in_schema: chunk.total_uncompressed_size for chunk in chunks})
-        return sorted(self._tokens, key=lambda column: -sizes[column.name])
+        return sorted(self._tokens, key=lambda column: -sizes[source.layout.sparse[column.position]])
 
     def _work(self, tasks: Iterator[tuple[object, tuple[_Column, _Group]]]) -> None:
         """One thread's share."""
@@ -109,10 +120,12 @@ class ByColumns:
             is_done = len(column.places) == len(self._groups)
         if is_done and column.table is not None:
             column.distinct = column.table.size
-            self._draft.save_tokens(self._part.roles.sparse.index(column.name), column.table)
+            self._draft.save_tokens(column.position, column.table)
             column.table = None
         if self._advance:
-            self._advance(group.rows // self._part.width)
+            share = group.rows // self._part.width
+            self._advances.append(share)
+            self._advance(share)
 
     def _values(self, column: _Column, group: _Group, file: BlockFile) -> Iterator[Ids]:
         """The bits of its numbers, or its tokens' provisional ids, in runs of any length that share one buffer."""
@@ -120,13 +133,13 @@ class ByColumns:
 
         source = group.source
         rows = 0
-        layout = _only(column.name, source.layout)
+        layout = column.alone_in(source.layout)
         for block in parquet.blocks(source.path, layout, group.in_file, self._footers[source.path]):
             if block.bad:
                 raise HasBadRowError
             rows += block.rows
             if column.table is None:
-                if column.name == source.layout.label:
+                if layout.label is not None:
                     self._clicks.append(int(np.count_nonzero(block.numbers)))
                 yield block.numbers[0].view(np.int32)
             else:
@@ -135,8 +148,9 @@ class ByColumns:
                     block.add_to(column.table, 0, ids)
                 yield ids
         if rows != group.rows:
+            (name,) = layout.numbers + layout.sparse
             raise DataError(
-                f"{source.path} is damaged: a row group of {group.rows:,} rows has {rows:,} values of {column.name}. "
+                f"{source.path} is damaged: a row group of {group.rows:,} rows has {rows:,} values of {name}. "
                 "Copy or download it again."
             )
 
@@ -165,13 +179,3 @@ class ByColumns:
             for start, places in zip(range(0, group.rows, self._block_rows), by_block, strict=True):
                 blocks.append((min(self._block_rows, group.rows - start), list(places)))
         return blocks
-
-
-def _only(name: str, layout: Layout) -> Layout:
-    """In which no other column has a role."""
-    return replace(
-        layout,
-        label=name if name == layout.label else None,
-        dense=(name,) if name in layout.dense else (),
-        sparse=(name,) if name in layout.sparse else (),
-    )

@@ -26,7 +26,7 @@ def reordered(tokens: pa.Array, order: Words, first: list[str]) -> pa.Array:
     offsets, data = string_buffers(tokens)
     leading = np.frombuffer("".join(first).encode(), np.uint8)
     new_offsets = np.zeros(len(first) + len(order) + 1, np.int64)
-    new_data = np.empty(len(leading) + len(data) + 16, np.uint8)
+    new_data = np.empty(len(leading) + len(data) + 16, np.uint8)  # `_take_strings` writes beyond a string's end
     new_offsets[1 : len(first) + 1] = np.cumsum([len(token) for token in first])
     new_data[: len(leading)] = leading
     _take_strings(offsets, data, order, new_offsets[len(first) :], new_data)

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _I1, _I8, _I32, _I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 intrinsic: Callable[[Any], Any] = _intrinsic
-TILE = 8
+TILE = 8  # items along each side of the square that `transpose_tile` moves
 
 
 def kernel(function: _Function) -> _Function:
