@@ -15,7 +15,7 @@ from logs_by_hand import assert_holds, criteo_rows, write_log
 
 import ctrlab
 from ctrlab.preparing import pages, verifying
-from ctrlab.store import checksums
+from ctrlab.store import checksums, manifest
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*without checksums", "ignore::DeprecationWarning")
 
@@ -136,6 +136,25 @@ def test_a_damaged_store_is_not_reused(tmp_path, name, position):
     file_of(store, name).write_bytes(content)
     assert ctrlab.verify(prepare(tmp_path)).every_byte
     assert read_all(store.path) == sound
+
+
+def test_a_store_that_lacks_its_files_rows_is_reused(tmp_path):
+    store = prepare(tmp_path)
+    older = {key: value for key, value in store.manifest.items() if key not in ("file_rows", "manifest_crc32")}
+    manifest.write_manifest(store.path, older, sync=False)
+    assert "file_rows" not in prepare(tmp_path).manifest
+    assert prepare(tmp_path, force=True).manifest["file_rows"] == [len(ROWS)]
+
+
+def test_a_manifest_of_many_files_is_not_indented_and_is_checked_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(manifest, "_MOST_SOURCES_INDENTED", 0)
+    store = prepare(tmp_path)
+    file = file_of(store, "manifest.json")
+    others = {key: value for key, value in store.manifest.items() if key != "manifest_crc32"}
+    assert file.read_text() == json.dumps(others | {"manifest_crc32": zlib.crc32(json.dumps(others).encode())})
+    for _ in each_change(file):
+        with pytest.raises(ctrlab.DataError, match="ctrlab prepare"):
+            ctrlab.verify(store.path, 1, quiet=True)
 
 
 @pytest.mark.parametrize("later_ns", [0, 10**9])
