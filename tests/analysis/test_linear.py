@@ -84,3 +84,10 @@ def test_rows_that_are_repeated_do_not_narrow_an_interval():
 def test_a_class_with_few_rows_leaves_an_interval_without_bounds(clicks):
     scores = Scores.of(np.arange(1000) < clicks, np.zeros(1000, np.float32))
     assert scores.logloss_less(scores).bounds() == scores.auc_less(scores).bounds() == (-np.inf, np.inf)
+
+
+def test_guessing_scores_as_the_logit_of_the_click_rate_does():
+    clicked = np.random.default_rng(0).random(3000) < 0.1
+    constant = Scores.of(clicked, np.full(3000, np.log(clicked.sum() / (~clicked).sum()), np.float32))
+    assert constant.of_guessing().losses == pytest.approx(constant.losses, rel=1e-5)
+    assert constant.of_guessing().auc_less(constant) == pytest.approx((0, 0, 0))

@@ -1,5 +1,7 @@
 import time
+import warnings
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -184,6 +186,14 @@ def test_no_more_models_are_alive_than_threads_and_memory_allow(store, monkeypat
     assert len(counts) == 12 and max(counts) <= most and not alive
 
 
+def test_no_model_is_trained_twice(store, monkeypatch):
+    monkeypatch.setattr(pricing, "Model", Mock(wraps=pricing.Model))
+    trial = pricing.Trial(store)
+    trial.price([Variant(), Variant(min_count=2), Variant(min_count=2)])
+    trial.price([Variant(min_count=2), Variant(min_count=3)])
+    assert pricing.Model.call_count == 3
+
+
 def test_the_auc_on_real_rows(samples, tmp_path):
     log = samples / "clicklogs/kaggle_33k.tsv"
     store = ctrlab.prepare(log, tmp_path / "store", split="8:2", split_by="row", seed=0, quiet=True, sync=False)
@@ -195,6 +205,10 @@ def test_the_auc_on_real_rows(samples, tmp_path):
 # Intervals
 
 
+def prices_of(trial, variants):
+    return dict(zip(["baseline", *variants], trial.price([Variant(), *variants.values()]), strict=True))
+
+
 @pytest.mark.parametrize("base", [-1.0, -3.8], ids=["common clicks", "rare clicks"])
 def test_intervals_cover_what_the_trained_models_would_show_on_endless_rows(prepare, base):
     """The training rows are fixed. Each trial has held-out rows of its own, and samples of negatives of its own."""
@@ -204,13 +218,12 @@ def test_intervals_cover_what_the_trained_models_would_show_on_endless_rows(prep
     draws = [priced(store, EVERY_KIND["sampled"], seed=1000 + 3 * number)[truth.columns] for number in range(8)]
     truth.loc["sampled"] = np.mean(draws, axis=0)
 
-    trial = pricing.Trial(store)
-    held_out = trial._held_out
     covered = []
     for part in range(parts):
-        trial._held_out = replace(held_out, start=part * part_rows, stop=(part + 1) * part_rows)
+        trial = pricing.Trial(store)
+        trial._held_out = replace(trial._held_out, start=part * part_rows, stop=(part + 1) * part_rows)
         variants = {name: Variant.of(choices, trial.columns, seed=3 * part) for name, choices in EVERY_KIND.items()}
-        found = pricing.as_table(trial.price({"baseline": Variant(), **variants}))[1:]
+        found = pricing.as_table(prices_of(trial, variants))[1:]
         assert np.isfinite(found["high"]).all()
         losses = truth["delta"].between(found["low"], found["high"])
         covered.append([losses, truth["auc_delta"].between(found["auc_low"], found["auc_high"])])
@@ -221,7 +234,7 @@ def test_intervals_cover_what_the_trained_models_would_show_on_endless_rows(prep
 def test_an_interval_covers_the_luck_of_sampling_where_that_is_nearly_all_the_luck(prepare):
     store = prepare(click_log(41_000), "1:40")
     trial = pricing.Trial(store)
-    prices = trial.price({"baseline": Variant()} | {seed: Variant(negatives=0.1, seed=3 * seed) for seed in range(50)})
+    prices = prices_of(trial, {seed: Variant(negatives=0.1, seed=3 * seed) for seed in range(50)})
     table = pricing.as_table(prices)[1:]
     truth = table["delta"].mean()
     assert table.eval("low < @truth < high").mean() >= 0.9
@@ -247,6 +260,13 @@ def test_few_clicks_give_no_interval(prepare):
 def test_a_store_without_sparse_columns_has_no_ids_to_save(prepare):
     table = ctrlab.what_if(prepare(LOG[["label", "price"]]), {"rare": {"min_count": 5}, "hashed": {"buckets": 4}})
     assert not table["ids"].any() and not table["delta"].any() and (table["auc"] > 0.55).all()
+
+
+def test_a_log_that_is_sorted_by_its_label_is_warned_of_however_it_is_split(prepare, store):
+    with pytest.warns(ctrlab.DataWarning, match="worse than guessing.*shuffle its rows"):
+        priced(prepare(LOG.sort_values("label"), split_by="row"))
+    with warnings.catch_warnings(action="error"):
+        priced(store)
 
 
 def test_without_any_column_the_model_guesses_the_click_rate(store):
@@ -296,7 +316,7 @@ def test_a_variant_that_needs_merged_tokens_is_refused(prepare, settings, choice
 
 
 def test_buckets_are_refused_where_another_vocabulary_lacked_tokens(prepare):
-    with pytest.raises(ctrlab.UsageError, match="variant 'it': buckets need every token"):
+    with pytest.raises(ctrlab.UsageError, match="buckets need every token"):
         priced(prepare(vocab=prepare(LOG[:100], None)), {"buckets": 64})
 
 
@@ -313,7 +333,7 @@ def test_stores_on_which_nothing_can_be_priced(prepare, store):
         (prepare(split="4:0:1"), {}, "no val split"),
         (prepare(LOG.drop(columns="label")), {}, "has no label"),
         (prepare(LOG.assign(label=0)), {}, "none of the 2,000 training rows"),
-        (prepare(LOG.sort_values("label")), {}, "all of the 500 held-out rows.*--split-by row"),
+        (prepare(LOG.sort_values("label")), {}, "all of the 500 held-out rows.*shuffle its rows"),
         (store.split("train"), {}, "from the whole store"),
         (store, {"hold_out": 1}, "leaves none"),
         (store, {"ignore": ["sight"]}, "did you mean 'site'"),

@@ -82,6 +82,12 @@ class Scores:
         auc_terms = np.mean([draw.auc_terms for draw in draws], axis=0)
         return cls(draws[0].rows, draws[0].clicks, losses, auc, auc_terms, draws)
 
+    def of_guessing(self) -> "Scores":
+        """On the same rows, of giving each their click rate. No model without a column does better."""
+        rate = self.clicks.sum() / self.rows.sum()
+        losses = -self.clicks * math.log(rate) - (self.rows - self.clicks) * math.log1p(-rate)
+        return Scores(self.rows, self.clicks, losses, 0.5, np.zeros(len(losses)))
+
     @property
     def logloss(self) -> float:
         return float(self.losses.sum() / self.rows.sum())

@@ -4,10 +4,11 @@ A variant's model is trained by one thread, in the log's order, so its result de
 other variants. It leaves only a few sums behind. So memory follows the vocabulary, and not the number of variants.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,8 +17,8 @@ from numpy.typing import NDArray
 from ctrlab.analysis.linear import SLOT_BYTES, Floats, Model
 from ctrlab.analysis.numbering import Renumbering, Tokens
 from ctrlab.analysis.paired import DRAWS, Scores
-from ctrlab.analysis.variants import Variant, column_names, share
-from ctrlab.errors import DataError, UsageError
+from ctrlab.analysis.variants import Variant, checked_seed, column_names, share
+from ctrlab.errors import DataError, DataWarning, UsageError
 from ctrlab.store import Batch, Store
 from ctrlab.util.compiling import announcing_compilation
 from ctrlab.util.native import get, kernel, put, shift_right
@@ -26,11 +27,11 @@ from ctrlab.util.splitmix import random_bits
 from ctrlab.util.threads import is_abandoned, prefetched, thread_count
 
 BASELINE = "baseline"
-_Name = TypeVar("_Name", bound=Hashable)
 _ROWS_AT_ONCE = 1 << 13
 _MEMORY = 2 << 30  # bytes for the models that are trained at once; one is trained whatever it takes
 _BYTES_AN_ID = SLOT_BYTES + 4  # with its entry in a map
 _BYTES_A_HELD_OUT_ROW = 20  # while it is scored
+_IF_SORTED = "If the log is sorted by its label, shuffle its rows: the model learns them in order."
 
 
 def what_if(
@@ -52,25 +53,26 @@ def what_if(
         raise UsageError(f'variants are given by name, as in {{"rare": {{"min_count": 10}}}}, not as {variants!r}')
     if BASELINE in variants:
         raise UsageError(f"{BASELINE!r} is the name of the store as it is. Give that variant another name.")
+    seed = checked_seed(seed)
     with announcing_compilation(quiet):
         trial = Trial(store, ignore, hold_out, threads, quiet)
-        checked = {}
-        for name, choices in {BASELINE: {}, **variants}.items():
-            with _about(name):
+        checked = {BASELINE: Variant()}
+        for name, choices in variants.items():
+            try:
                 checked[name] = Variant.of(choices, trial.columns, seed)
-        return as_table(trial.price(checked))
+                trial.check(checked[name])
+            except UsageError as error:
+                raise UsageError(f"variant {name!r}: {error}") from None
+        prices = dict(zip(checked, trial.price(list(checked.values())), strict=True))
+    baseline = prices[BASELINE].scores
+    if baseline.logloss_less(baseline.of_guessing()).bounds()[0] > 0:
+        message = f"the baseline predicts worse than guessing the click rate, so the prices mean little. {_IF_SORTED}"
+        warnings.warn(message, DataWarning, stacklevel=2)
+    return as_table(prices)
 
 
 class OneClassError(DataError):
     """Rows to train on, or to score, that all have the same label."""
-
-
-@contextmanager
-def _about(name: Hashable) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(f"variant {name!r}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,7 @@ class Trial:
         self._quiet = quiet
         self._train, self._held_out = _divide(store, hold_out)
         self._tokens = Tokens(self._train.store, None if hold_out is None else len(self._train))
+        self._prices: dict[Variant, Price] = {}  # of each model that has been trained
 
     def _in_full(self, variant: Variant) -> Variant:
         return replace(variant, ignore=(*self.ignored, *variant.ignore))
@@ -148,26 +151,23 @@ class Trial:
         """By sparse column, without training."""
         return self._tokens.ids(self._in_full(variant))
 
-    def price(self, variants: Mapping[_Name, Variant]) -> dict[_Name, Price]:
-        for name, variant in variants.items():
-            with _about(name):
-                self._tokens.check(self._in_full(variant))
+    def check(self, variant: Variant) -> None:
+        self._tokens.check(self._in_full(variant))
 
-        def price_one(job: tuple[_Name, Variant]) -> Price:
-            name, draw = job
-            with _about(name):
-                return self._price(draw)
-
-        jobs = [(name, draw) for name, variant in variants.items() for draw in _draws(variant)]
-        each = _BYTES_AN_ID * sum(self._store.vocab.sizes) + _BYTES_A_HELD_OUT_ROW * len(self._held_out)
-        threads = max(1, min(self._threads, _MEMORY // each))
-        by_name: dict[_Name, list[Price]] = {name: [] for name in variants}
-        priced = prefetched(price_one, jobs, threads, ahead=len(jobs))
-        with closing(priced), progress("pricing", len(jobs), "models", self._quiet) as bar:
-            for (name, _), price in zip(jobs, priced, strict=True):
-                by_name[name].append(price)
+    def price(self, variants: Sequence[Variant]) -> list[Price]:
+        """No model is trained twice, so asking again costs nothing."""
+        for variant in variants:
+            self.check(variant)
+        draws = dict.fromkeys(draw for variant in variants for draw in _draws(variant))
+        new = [draw for draw in draws if draw not in self._prices]
+        model_bytes = _BYTES_AN_ID * sum(self._store.vocab.sizes) + _BYTES_A_HELD_OUT_ROW * len(self._held_out)
+        threads = max(1, min(self._threads, _MEMORY // model_bytes))
+        prices = prefetched(self._price, new, threads, ahead=len(new))
+        with closing(prices), progress("pricing", len(new), "models", self._quiet) as bar:
+            for draw, price in zip(new, prices, strict=True):
+                self._prices[draw] = price
                 bar.update()
-        return {name: Price.mean_of(draws) for name, draws in by_name.items()}
+        return [Price.mean_of([self._prices[draw] for draw in _draws(variant)]) for variant in variants]
 
     def _price(self, asked: Variant) -> Price:
         variant = self._in_full(asked)
@@ -209,7 +209,7 @@ class Trial:
         if clicks in (0, rows):
             raise OneClassError(
                 f"{'all' if clicks else 'none'} of the {rows:,} {kind} rows of {self._store.path} are clicks, so no "
-                "choice can be priced. Check the label, or, if the log is sorted by it, prepare with --split-by row."
+                f"choice can be priced. {_IF_SORTED}"
             )
 
 

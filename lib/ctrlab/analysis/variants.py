@@ -42,7 +42,7 @@ class Variant:
             "recent": lambda value: share("recent", value),
         }
         checked: dict[str, Any] = {key: checks[key](value) for key, value in choices.items() if value is not None}
-        variant = cls(**checked, seed=whole_number("seed", seed, 0, _LARGEST))
+        variant = cls(**checked, seed=checked_seed(seed))
         if variant.buckets and variant.min_count not in (None, 1):
             raise UsageError("buckets replace the vocabulary, so they cannot go with min_count. Make two variants.")
         return variant
@@ -52,6 +52,10 @@ class Variant:
         """Those that are made, as `what_if` takes them."""
         values = {key: getattr(self, key) for key in KEYS} | {"ignore": list(self.ignore)}
         return {key: value for key, value in values.items() if value}
+
+
+def checked_seed(seed: Any) -> int:
+    return whole_number("seed", seed, 0, _LARGEST)
 
 
 def share(name: str, value: Any) -> float:

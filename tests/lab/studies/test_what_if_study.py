@@ -16,12 +16,13 @@ from ctrlab.lab.studies import what_if as study
 from ctrlab.lab.studies import what_if_deep as deep
 from ctrlab.lab.studies import what_if_figures as figures
 from ctrlab.lab.studies import what_if_plans as plans
+from ctrlab.lab.studies.what_if_task import choose_task
 
 pytestmark = pytest.mark.filterwarnings("ignore::ctrlab.DataWarning")
 
 TOLERANCE = 0.002
 RUNS = 200
-RUN_LOSS = 50.0
+GUESSING_LOSS = -20 * np.log(0.2) - 80 * np.log(0.8)  # of a run
 
 
 class MadeUp:
@@ -33,21 +34,24 @@ class MadeUp:
         self.columns = [f"c{number}" for number in range(columns)]
         self._truth = truth
         self._error = error
-        self._signal = signal
+        self._run_loss = GUESSING_LOSS / (1 + signal)
+        self._prices = {}
         self._random = np.random.default_rng(seed)
 
     def ids(self, variant):
         return {name: 1000 // (variant.min_count or 1) for name in self.columns if name not in variant.ignore}
 
     def price(self, variants):
-        return {name: self._price(variant) for name, variant in variants.items()}
+        for variant in variants:
+            if variant not in self._prices:
+                self._prices[variant] = self._price(variant)
+        return [self._prices[variant] for variant in variants]
 
     def _price(self, variant):
         added = np.zeros(RUNS)
         if variant.choices:
-            mean = self._truth(variant) if self.ids(variant) else self._signal
-            added = self._random.normal(mean, self._error * RUNS**0.5, RUNS)
-        scores = Scores(np.full(RUNS, 100), np.full(RUNS, 20), RUN_LOSS * (1 + added), 0.7, np.zeros(RUNS))
+            added = self._random.normal(self._truth(variant), self._error * RUNS**0.5, RUNS)
+        scores = Scores(np.full(RUNS, 100), np.full(RUNS, 20), self._run_loss * (1 + added), 0.7, np.zeros(RUNS))
         rows = round(10_000 * (variant.negatives or 1) * (variant.recent or 1))
         return Price(sum(self.ids(variant).values()), rows, scores)
 
@@ -120,7 +124,7 @@ def results_on(frame, folder, tolerance=0.01):
     """What the notebook's cells do, with a smaller menu."""
     inputs = inputs_of(frame, folder)
     page = Page("09_what_if", folder / "out", inputs.whole_description)
-    task = study.choose_task(inputs)
+    task = choose_task(inputs)
     prices = plans.Prices.of(task.trial, plans.menu(task.trial, [10], [0.3], 3, [0.5], [0.5]))
     findings = study.Findings(task, prices, 16)
     judged = plans.judge(task.trial, prices, plans.draw_up(task.trial, prices, tolerance))
@@ -166,19 +170,19 @@ def test_a_log_that_supports_no_advice(tmp_path, change, said):
     assert said in results["decision"] and not results["code"]
     assert [results["values"][key] for key in KEYS] == [None] * len(KEYS)
     (advised,) = [row for row in results["tables"]["decisions"] if row["advised"]]
-    assert advised["decision"] == "Keep every token, column and row" and said in advised["confidence"]
+    assert advised["decision"] == "Make no saving on tokens or rows" and said in advised["confidence"]
 
 
 @pytest.mark.parametrize(
     ("change", "why"),
     [
-        (lambda log: log.sort_values("label"), "only one label"),
+        (lambda log: log.sort_values("label"), "no clicks, or only clicks"),
         (lambda log: log[:5], "fewer than 10 rows"),
         (lambda log: log[["label"]].assign(seen=log["label"].map({0: "no", 1: "yes"})), "no column"),
     ],
 )
 def test_synthetic_rows_stand_in(tmp_path, change, why):
-    task = study.choose_task(inputs_of(change(click_log(2000)), tmp_path))
+    task = choose_task(inputs_of(change(click_log(2000)), tmp_path))
     assert why in task.introduction and task.data == "1,000 synthetic rows"
 
 
@@ -198,7 +202,7 @@ def test_both_models_see_what_matters(tmp_path):
     frame = click_log(5000)
     frame.to_csv(tmp_path / "log.csv", index=False)
     source = Inputs(str(tmp_path / "log.csv"), tmp_path, len(frame), layout=plain_model.roles_of(frame))
-    table = deep.compare(source, columns=4, seeds=1).set_index("choice")
+    table = deep.compare(choose_task(source), len(frame), columns=4, seeds=1).set_index("choice")
     columns = table[table["kind"] == "ignore"]
     assert columns["linear"].idxmax() == columns["deep_0"].idxmax() == "without site"
     assert table.loc["negatives=0.1", "deep_0"] < 0.2  # without scaling the odds back, the loss would double

@@ -1,4 +1,4 @@
-"""Notebook 09: the rows on which choices are priced, and the words for what was found."""
+"""Notebook 09: the words and tables for what was found."""
 
 import json
 import math
@@ -9,72 +9,20 @@ from typing import Any
 import pandas as pd
 
 from ctrlab.analysis.paired import Difference
-from ctrlab.analysis.pricing import OneClassError, Price, Trial
+from ctrlab.analysis.pricing import Price
 from ctrlab.analysis.variants import KEYS, Variant
-from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.page import Page
 from ctrlab.lab.studies import what_if_plans as plans
-from ctrlab.lab.studies.phrases import counted, in_bytes, joined, leaks_left_out, percent
+from ctrlab.lab.studies.phrases import counted, in_bytes, joined, percent
 from ctrlab.lab.studies.what_if_plans import Advice, Judged, Prices
+from ctrlab.lab.studies.what_if_task import Task, hold_out
 from ctrlab.lab.wording import in_backticks
+from ctrlab.util.checks import whole_number
 
-HOLD_OUT = 0.2
-_FEWEST_ROWS = 10
-_STAND_IN_ROWS = 20_000  # at most
-_FEWEST_SYNTHETIC_ROWS = 1000
 _TOO_GOOD_AUC = 0.98
 _FLOAT_BYTES = 4
 _COLUMNS_AT_AN_END = 6  # of the table of columns: the dearest, and the cheapest
-_KEEP_ALL = "Keep every token, column and row"
-
-
-@dataclass(frozen=True)
-class Task:
-    source: Inputs
-    trial: Trial
-    leaks: list[str]  # of the reader's log
-    why_synthetic: str = ""  # where the reader's log would not do
-
-    @property
-    def data(self) -> str:
-        return self.source.whole_description
-
-    @property
-    def held_out(self) -> str:
-        return "the `val` split" if "val" in self.source.whole.splits else "the last fifth"
-
-    @property
-    def introduction(self) -> str:
-        stand_in = self.why_synthetic and f"Your log {self.why_synthetic}, so synthetic rows stand in for it."
-        rows = f"Choices are priced on {self.data}, with {self.held_out} held out."
-        return joined(stand_in, rows, leaks_left_out(self.leaks))
-
-
-def _trial(source: Inputs, leaks: list[str]) -> Trial:
-    return Trial(source.whole, leaks, None if "val" in source.whole.splits else HOLD_OUT)
-
-
-def choose_task(inputs: Inputs) -> Task:
-    """On all of the reader's log without its leaking columns, or on synthetic rows if nothing can be priced on it."""
-    whole = inputs.whole
-    leaks = inputs.leaks
-    if not whole.labelled:
-        why = "has no label"
-    elif whole.splits and "train" not in whole.splits:
-        why = "has no rows for training"
-    elif len(whole.split("train") if whole.splits else whole) < _FEWEST_ROWS:
-        why = f"has fewer than {_FEWEST_ROWS} rows to train on"
-    elif not {*whole.dense_names, *whole.sparse_names}.difference(leaks):
-        why = "has no column to learn from"
-    else:
-        trial = _trial(inputs, leaks)
-        try:
-            trial.price({"baseline": Variant()})
-            return Task(inputs, trial, leaks)
-        except OneClassError:
-            why = "has only one label among its training rows, or among those held out"
-    synthetic = inputs.synthetic(max(_FEWEST_SYNTHETIC_ROWS, min(inputs.rows, _STAND_IN_ROWS)))
-    return Task(synthetic, _trial(synthetic, []), leaks, why)
+_NO_SAVING = "Make no saving on tokens or rows"
 
 
 def describe(plan: Variant) -> str:
@@ -122,6 +70,9 @@ class Findings:
     prices: Prices
     embedding_dim: int
 
+    def __post_init__(self) -> None:
+        whole_number("embedding_dim", self.embedding_dim, 1)
+
     def memory(self, ids: Any) -> Any:
         """In bytes."""
         return ids * self.embedding_dim * _FLOAT_BYTES
@@ -129,11 +80,12 @@ class Findings:
     @property
     def baseline_text(self) -> str:
         baseline = self.prices.baseline
+        guessing = _with_interval(self.prices.loss_of_guessing, "+.1%")
         return (
             f"The baseline trains on {baseline.rows:,} rows and has {baseline.ids:,} ids, whose embeddings would take "
             f"{in_bytes(self.memory(baseline.ids))}. On {baseline.scores.rows.sum():,} held-out rows its AUC is "
-            f"{baseline.scores.auc:.3f}, and its log loss {baseline.scores.logloss:.4f}. For a scale: a model without "
-            f"any column changes that loss by {_with_interval(self.prices.loss(self.prices.guess), '+.1%')}."
+            f"{baseline.scores.auc:.3f}, and its log loss {baseline.scores.logloss:.4f}. For a scale: guessing the "
+            f"click rate for every row would change that loss by {guessing}."
         )
 
     def _gain(self, price: Price) -> str:
@@ -212,7 +164,7 @@ class Findings:
             rows = [self._row(chosen.plan, chosen.price, confidence, advised=True)]
         else:
             confidence = _capitalised(self._why_not(advice))
-            rows = [dict(decision=_KEEP_ALL, gain="None", cost="None", confidence=confidence, advised=True)]
+            rows = [dict(decision=_NO_SAVING, gain="None", cost="None", confidence=confidence, advised=True)]
         for choice, price in {} if self.task.why_synthetic else self.prices.singles.items():
             if not chosen or choice != chosen.plan:
                 rows.append(self._row(choice, price, self._alone(price, advice.tolerance), advised=False))
@@ -232,9 +184,8 @@ class Findings:
 
     def decision(self, advice: Advice) -> str:
         chosen = advice.chosen
-        leaks = leaks_left_out(self.task.leaks)
         if not chosen or self.task.why_synthetic:
-            return joined(f"{_KEEP_ALL}: {self._why_not(advice)}.", leaks)
+            return joined(f"{_NO_SAVING}: {self._why_not(advice)}.", self.task.left_out)
         weights = (
             f"Give each kept negative a weight of {1 / chosen.plan.negatives:.3g}." if chosen.plan.negatives else ""
         )
@@ -245,7 +196,7 @@ class Findings:
             f"On rows that had no part in choosing it, the loss changes by {chosen.loss.value:+.2%}, and with "
             f"{plans.CONFIDENCE:.0%} confidence by at most {chosen.at_most:+.2%}.",
             weights,
-            leaks,
+            self.task.left_out,
         )
 
     @property
@@ -265,10 +216,10 @@ class Findings:
         if not advice.chosen or self.task.why_synthetic:
             return ""
         arguments = ["store", json.dumps({"plan": advice.chosen.plan.choices}, ensure_ascii=False)]
-        if self.task.leaks:
-            arguments.append(f"ignore={json.dumps(self.task.leaks, ensure_ascii=False)}")
-        if "val" not in self.task.source.whole.splits:
-            arguments.append(f"hold_out={HOLD_OUT}")
+        if self.task.trial.ignored:
+            arguments.append(f"ignore={json.dumps(self.task.trial.ignored, ensure_ascii=False)}")
+        if held_out := hold_out(self.task.source):
+            arguments.append(f"hold_out={held_out}")
         if advice.chosen.plan.seed:
             arguments.append(f"seed={advice.chosen.plan.seed}")
         opening = 'store = ctrlab.Store("prepared")  # in the folder of the report'

@@ -8,6 +8,7 @@ share of log loss that it adds: under `linear`, and under `deep_0`, `deep_1`, ..
 import itertools
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,8 @@ from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.page import Page
 from ctrlab.lab.studies import what_if_plans as plans
 from ctrlab.lab.studies.phrases import counted, joined, percent
-from ctrlab.lab.studies.what_if import Task, label
+from ctrlab.lab.studies.what_if import label
+from ctrlab.lab.studies.what_if_task import Task
 from ctrlab.loading.dense import signed_log
 from ctrlab.store import Batch, Store
 from ctrlab.training.metrics import logloss
@@ -35,7 +37,6 @@ REPEAT = "python scripts/measure_what_if.py agreement FOLDER LOG"
 _SPLIT = "4:1"
 _BATCH_ROWS = 256
 _FEWEST_ROWS = 2000
-_FEWEST_CHOICES = 3
 
 
 class TooFewRowsError(DataError):
@@ -55,10 +56,11 @@ def _training_batches(train: Store, choice: Variant, seed: int) -> list[Batch]:
     rows, _ = sample_negatives(rows, choice.negatives or 1, seed)
     signed_log(rows.dense.reshape(-1))
     order = np.random.default_rng(seed).permutation(len(rows.row))
-    batches = [
-        Batch(*(field[part] for field in rows)) for part in np.split(order, range(_BATCH_ROWS, len(order), _BATCH_ROWS))
-    ]
-    return [batch._replace(label=torch.from_numpy(batch.label)) for batch in batches if len(batch.row)]
+    batches = []
+    for start in range(0, len(order), _BATCH_ROWS):
+        batch = Batch(*(field[order[start : start + _BATCH_ROWS]] for field in rows))
+        batches.append(batch._replace(label=torch.from_numpy(batch.label)))
+    return batches
 
 
 def deep_loss(source: Inputs, choice: Variant, seed: int) -> float:
@@ -72,24 +74,26 @@ def deep_loss(source: Inputs, choice: Variant, seed: int) -> float:
     return logloss(store.split("val")[:].label, scaled / (scaled + 1 - chances))
 
 
-def compare(source: Inputs, columns: int, seeds: int) -> pd.DataFrame:
-    """`columns` is how many to drop, one at a time."""
+def compare(task: Task, rows: int, columns: int, seeds: int) -> pd.DataFrame:
+    """On a sample of that many rows. `columns` is how many to drop, one at a time."""
+    seeds = whole_number("seeds", seeds, 1)
+    source = task.source.without_leaks().sample(rows)
     if source.rows < _FEWEST_ROWS:
         raise TooFewRowsError(f"it needs {_FEWEST_ROWS:,} rows")
-    trial = Trial(source.prepared(split=_SPLIT))
+    trial = Trial(source.prepared(split=_SPLIT), task.row_ids)
     choices = _choices(trial, columns)
     prices = plans.Prices.of(trial, choices)
-    losses = [prices.loss(prices.singles[choice]).value for choice in choices]
-    table = pd.DataFrame(
-        {"data": source.description, "choice": map(label, choices), "kind": map(plans.kind_of, choices)}
-    )
-    table["linear"] = losses
-    with progress("training", whole_number("seeds", seeds, 1) * len(choices), "runs") as bar:
+    table = pd.DataFrame({"data": source.description, "choice": [label(choice) for choice in choices]})
+    table["kind"] = [plans.kind_of(choice) for choice in choices]
+    table["linear"] = [prices.loss(prices.singles[choice]).value for choice in choices]
+    variants = [replace(choice, ignore=(*trial.ignored, *choice.ignore)) for choice in (Variant(), *choices)]
+    with progress("training", seeds * len(variants), "runs") as bar:
         for seed in range(seeds):
-            baseline = deep_loss(source, Variant(), seed)
-            for row, choice in enumerate(choices):
-                table.loc[row, f"deep_{seed}"] = deep_loss(source, choice, seed) / baseline - 1
+            losses = []
+            for variant in variants:
+                losses.append(deep_loss(source, variant, seed))
                 bar.update()
+            table[f"deep_{seed}"] = np.array(losses[1:]) / losses[0] - 1
     return table
 
 
@@ -142,7 +146,7 @@ def measure_here(page: Page, task: Task, rows: int, columns: int) -> pd.DataFram
         page.skip(what, f"the log {task.why_synthetic}" if rows else "`deep_rows` is 0")
         return None
     try:
-        return compare(task.source.without_leaks().sample(rows), columns, seeds=1)
+        return compare(task, rows, columns, seeds=1)
     except TooFewRowsError as error:
         page.skip(what, str(error))
     except OneClassError:

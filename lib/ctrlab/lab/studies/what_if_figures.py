@@ -8,7 +8,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from ctrlab.lab import plots
 from ctrlab.lab.page import Page
-from ctrlab.lab.studies.phrases import in_bytes, leaks_left_out, percent
+from ctrlab.lab.studies.phrases import in_bytes, percent
 from ctrlab.lab.studies.what_if import Findings
 from ctrlab.lab.studies.what_if_plans import Advice
 
@@ -117,7 +117,7 @@ def show_frontier(page: Page, findings: Findings, advice: Advice) -> None:
     note = (
         f"Logistic regression after one pass, scored on {findings.task.held_out}, with paired 95% intervals. Memory is "
         f"{findings.embedding_dim} float32 values an id. The loss axis is logarithmic beyond twice the tolerance. "
-        f"{leaks_left_out(findings.task.trial.ignored)}"
+        f"{findings.task.left_out}"
     )
     figure = draw_frontier(table, _title(findings, advice), advice.tolerance)
     page.figure("frontier", figure, table, note.replace("`", "").strip(), data=findings.task.data)

@@ -76,21 +76,24 @@ def parts_of(plan: Variant) -> list[Variant]:
 
 @dataclass(frozen=True)
 class Prices:
-    """Of single choices, against a baseline. `guess` is a model without any column, which learns the click rate."""
+    """Of single choices, against a baseline."""
 
     baseline: Price
-    guess: Price
     singles: Mapping[Variant, Price]
 
     @classmethod
     def of(cls, trial: Trial, choices: Sequence[Variant]) -> "Prices":
-        guess = Variant(ignore=tuple(trial.columns))
-        prices = trial.price({variant: variant for variant in (Variant(), guess, *choices)})
-        return cls(prices[Variant()], prices[guess], {choice: prices[choice] for choice in choices})
+        baseline, *singles = trial.price([Variant(), *choices])
+        return cls(baseline, dict(zip(choices, singles, strict=True)))
 
     def loss(self, price: Price, runs: slice = slice(None)) -> Difference:
         """The log loss that it adds, as a share of the baseline's."""
         return price.scores.logloss_less(self.baseline.scores, runs).as_share_of(self.baseline.scores.logloss)
+
+    @property
+    def loss_of_guessing(self) -> Difference:
+        """The same, for giving every row the click rate."""
+        return self.loss(Price(0, 0, self.baseline.scores.of_guessing()))
 
     def memory_share(self, ids: float) -> float:
         return ids / self.baseline.ids if self.baseline.ids else 1
@@ -108,8 +111,8 @@ def draw_up(trial: Trial, prices: Prices, tolerance: float) -> list[Variant]:
 
     The best single choice is a candidate too, in case its companions turn out to be dear together.
     """
-    if not tolerance > 0:
-        raise UsageError(f"tolerance is a share of the log loss above 0, such as 0.002, not {tolerance!r}")
+    if not isinstance(tolerance, int | float) or not 0 < tolerance < 1:
+        raise UsageError(f"tolerance is a share of the log loss between 0 and 1, such as 0.002, not {tolerance!r}")
     forecasts = sorted(_forecasts(trial, prices), key=lambda forecast: (forecast.cost, forecast.risk))
     singles = [forecast for forecast in forecasts if forecast.plan in prices.singles]
     found = []
@@ -169,10 +172,8 @@ class Judged:
 
 def judge(trial: Trial, prices: Prices, plans: Sequence[Variant]) -> list[Judged]:
     """Cheapest first."""
-    priced = {**prices.singles, **trial.price({plan: plan for plan in plans if plan not in prices.singles})}
     judged = []
-    for plan in plans:
-        price = priced[plan]
+    for plan, price in zip(plans, trial.price(plans), strict=True):
         loss = prices.loss(price, JUDGING)
         doubt = (1 - CONFIDENCE) / len(plans)  # Bonferroni's rule. Only the upper end is used, so all of it goes there.
         _, at_most = loss.bounds(1 - 2 * doubt)
@@ -188,10 +189,9 @@ class Advice:
 
 
 def advise(prices: Prices, judged: Sequence[Judged], tolerance: float) -> Advice:
-    gain_over_guessing = prices.loss(prices.guess)
-    if math.isinf(gain_over_guessing.error):
+    if math.isinf(prices.loss_of_guessing.error):
         return Advice("too few rows", tolerance)
-    if gain_over_guessing.bounds()[0] <= tolerance:  # any saving would look free
+    if prices.loss_of_guessing.bounds()[0] <= tolerance:  # any saving would look free
         return Advice("nothing learnt", tolerance)
     within = [one for one in judged if one.at_most <= tolerance]
     if within:
