@@ -97,7 +97,10 @@ def _by_period(tally: Tally, sizes: Counts) -> dict[str, Any]:
 def _drift(classes: Counts, sizes: Counts) -> np.ndarray:
     """The share of a period's rows that would have to change their class for it to match the median period."""
     shares = _share(classes, sizes[:, None])
-    usual = np.median(shares[sizes > 0], axis=0)
+    shown = shares[sizes > 0]
+    if len(shown) % 2 == 0:  # a change half way would leave every period equally far from the median
+        shown = shown[:-1]
+    usual = np.median(shown, axis=0)
     if usual.sum() < 0.5:  # the periods have little in common
         usual = classes.sum(axis=0)
     return np.abs(shares - usual / usual.sum()).sum(axis=1) / 2

@@ -1,0 +1,2 @@
+rows: 40000
+twin_rows: 500
