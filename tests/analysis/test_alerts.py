@@ -6,9 +6,9 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from analysis.faulty_logs import KINDS, Log, clean_log, plant
 
 import ctrlab
-from analysis.faulty_logs import KINDS, Log, clean_log, plant
 from ctrlab.analysis.changes import episodes, steadied
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

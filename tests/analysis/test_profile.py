@@ -6,12 +6,12 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from analysis.faulty_logs import Log, clean_log, plant
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 import ctrlab
-from analysis.faulty_logs import Log, clean_log, plant
 from ctrlab.analysis import counting, repeats
 from ctrlab.analysis.periods import Periods, cut
 from ctrlab.cli import main
