@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ctrlab.analysis.alert import percent
 from ctrlab.analysis.column_alerts import FEWEST_ROWS
 from ctrlab.analysis.profiling import Profile, profile
 from ctrlab.lab.inputs import Inputs
@@ -14,7 +15,7 @@ from ctrlab.lab.wording import counted, in_backticks, joined
 from ctrlab.store import Store
 from ctrlab.store.vocab import MISSING
 
-_MOST_LISTED = 40  # alerts or columns; results.json has them all
+_MOST_LISTED = 40  # alerts, or columns
 _MOST_NAMED = 5  # columns in a sentence
 
 
@@ -59,16 +60,15 @@ def describe_periods(log: Log) -> str:
 
 
 def show_columns(page: Page, log: Log) -> None:
-    columns = log.found.columns.reset_index().dropna(axis=1, how="all")
-    page.table("columns", columns, show=False)
+    columns = log.found.columns
     if len(columns) > _MOST_LISTED:
         page.say(f"These are the first {_MOST_LISTED} of {len(columns):,} columns. `log.found.columns` has them all.")
-    shown = columns.head(_MOST_LISTED)
-    for share in {"missing", "unknown"} & set(shown):
-        shown = shown.assign(**{share: shown[share].map("{:.1%}".format, na_action="ignore")})
-    if "auc" in shown:
-        shown = shown.assign(auc=shown["auc"].map("{:.3f}".format, na_action="ignore"))
-    page.table("columns_shown", shown)
+    shown = columns.head(_MOST_LISTED).assign(
+        missing=columns["missing"].map(percent),
+        unknown=columns["unknown"].map(percent, na_action="ignore"),
+        auc=columns["auc"].map("{:.3f}".format, na_action="ignore"),
+    )
+    page.table("columns", shown.dropna(axis=1, how="all").reset_index())
 
 
 def show_alerts(page: Page, log: Log) -> None:
