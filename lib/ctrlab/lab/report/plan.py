@@ -1,7 +1,7 @@
 """What the notebooks advise, taken together: the settings of `prepare`, and the table of decisions behind them.
 
-The alerts name the columns that no model should see. 09 chooses the savings by accuracy, so 02's `min_count` counts only
-where 09 could not. 01 chooses the split.
+The alerts name the columns that no model should see. 09 chooses the savings by accuracy, so 02's `min_count` counts
+only where 09 could not. 01 chooses the split.
 """
 
 import glob
