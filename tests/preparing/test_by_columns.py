@@ -76,6 +76,13 @@ def test_large_row_groups_are_read_by_columns(tmp_path, monkeypatch):
     assert store[:].sparse[:, 0].tolist() == [2, 3] * rows
 
 
+def test_a_wide_file_is_read_by_rows_however_few_columns_are_used(tmp_path, prepare, monkeypatch):
+    pq.write_table(table(10), tmp_path / "log")
+    monkeypatch.setattr(by_columns, "_MOST_COLUMNS", 6)
+    monkeypatch.setattr(by_columns, "ByColumns", None)
+    assert len(prepare(tmp_path / "log", "columns")) == 10
+
+
 def test_a_bad_row_is_placed_or_listed_whole(tmp_path, prepare):
     good = table(100)
     clicks = good["click"].to_pylist()

@@ -23,7 +23,8 @@ from ctrlab.preparing.sources import Source
 from ctrlab.preparing.tasks import SharedJobs, on_threads
 
 FEWEST_GROUP_ROWS = 100_000  # on average; opening a smaller group once for each column costs more than it gains
-_MOST_COLUMNS = 160  # a block has all columns, so more of them would leave each too few rows
+# Of a file. Each opening goes through them all, used or not, and more would leave a block too few rows.
+_MOST_COLUMNS = 160
 _BLOCK_FIELDS = 5 << 18
 
 
@@ -59,8 +60,9 @@ class _Column:
 
 
 def suits(part: Part) -> bool:
-    if part.width > _MOST_COLUMNS or not all(span.source.group_rows for span in part.spans):
-        return False
+    for source, _, _ in part.spans:
+        if not source.group_rows or len(source.layout.columns) > _MOST_COLUMNS:
+            return False
     groups = _groups(part)
     return sum(group.rows for group in groups) >= FEWEST_GROUP_ROWS * len(groups)
 
