@@ -307,3 +307,9 @@ def test_real_file(samples, tmp_path, name):
     clicks = store[:].label.sum() if store.labelled else None
     assert (len(store), clicks, sum(size - 2 for size in store.vocab.sizes)) == REAL[name]
     assert bool(store.manifest["warnings"]) == ("damaged" in name)
+
+
+def test_points_between_thousands_bring_a_warning_beside_decimal_commas(tmp_path):
+    (tmp_path / "log").write_text("click;price;views;ad\n1;68,9;1.140;a\n0;66,34;2.484;b\n0;7;3.001;c\n")
+    with pytest.warns(ctrlab.DataWarning, match=r"such as 1\.140 are read as fractions"):
+        ctrlab.prepare(tmp_path / "log", tmp_path / "store", dense="price,views", sync=False)

@@ -204,10 +204,10 @@ def _roles(place: str, names: list[str] | None, rows: list[list[str]], options: 
 
 
 def _warn_of_grouped_digits(path: Path, layout: Layout, rows: list[list[str]]) -> None:
-    """Where every number is a short integer or looks like 1.382, the point probably stands between the thousands."""
+    """Where every number is a short integer, has a comma or looks like 1.382, the point probably marks thousands."""
     positions = layout.positions(layout.dense)
     values = [row[position] for row in rows for position in positions]
-    present = [value for value in values if looks_like_number(value)]
+    present = [value for value in values if looks_like_number(value) and "," not in value]
     long = [value for value in present if len(value.lstrip("-")) > 3 or "." in value]
     if len(long) > 2 and all(map(_POINT_BETWEEN_THOUSANDS.fullmatch, long)):
         message = f"{path}: numbers such as {long[0]} are read as fractions. If the point marks thousands, remove it."
