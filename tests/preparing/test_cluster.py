@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 from logs_by_hand import assert_holds, assert_same_rows, criteo_rows, write_log
 
 import ctrlab
-from ctrlab.preparing import folder, merge, pages, parse, tasks
+from ctrlab.preparing import drafts, folder, merge, pages, tasks
 
 pytestmark = pytest.mark.slow
 
@@ -58,7 +58,7 @@ def test_each_step_is_tried_again_after_an_error(tmp_path, log, client, monkeypa
 
         monkeypatch.setattr(module, name, flaky)
 
-    fail_once(parse, "write_at")
+    fail_once(drafts, "write_at")
     fail_once(merge, "write_tokens")
     fail_once(pages, "write_at")
     store = ctrlab.prepare(log, tmp_path / "store", client=client)

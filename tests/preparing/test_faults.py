@@ -14,7 +14,7 @@ import pytest
 from logs_by_hand import assert_holds, criteo_rows, write_log
 
 import ctrlab
-from ctrlab.preparing import chunks, folder, parse, run
+from ctrlab.preparing import by_rows, chunks, drafts, folder, run
 from ctrlab.store import manifest, prepared, token_files
 
 OLD, NEW = criteo_rows(50), criteo_rows(300, seed=1)
@@ -76,7 +76,7 @@ def test_a_rerun_keeps_finished_parts(tmp_path, store, monkeypatch):
 
     write_log(days[2], NEW[200:])
     parsed = []
-    monkeypatch.setattr(parse, "jobs_of", lambda part: parsed.extend(part.spans) or chunks.jobs_of(part))
+    monkeypatch.setattr(by_rows, "jobs_of", lambda part: parsed.extend(part.spans) or chunks.jobs_of(part))
     assert_holds(ctrlab.prepare(days, store.path, 2, part_bytes=30_000), NEW, 2)
     assert [span.source.path.name for span in parsed] == ["day_2"]
 
@@ -106,7 +106,7 @@ def test_a_full_disk(store, log, room):
     assert_holds(ctrlab.prepare(log, store.path, part_bytes=20_000), NEW)
 
 
-@pytest.mark.parametrize(("module", "step"), [(parse, "write_at"), (run, "rewrite_part")])
+@pytest.mark.parametrize(("module", "step"), [(drafts, "write_at"), (run, "rewrite_part")])
 def test_a_source_that_changes_during_the_run(store, log, monkeypatch, module, step):
     original = getattr(module, step)
     monkeypatch.setattr(module, step, lambda *args, **kwargs: write_log(log, NEW[:299]) and original(*args, **kwargs))
