@@ -65,6 +65,14 @@ def test_a_file_that_was_written_twice_is_no_new_traffic(week, tmp_path):
     assert alerts_of(week.prepare(tmp_path)) == [("repeated_rows", None, 4), ("repeated_rows", None, 7)]
 
 
+def test_rows_that_are_alike_only_once_their_tokens_are_unknown_are_no_copies(week, tmp_path):
+    week.rows["user_id"] += np.where(week.rows.index >= 16_000, "-late", "")
+    week.dense = []
+    week.sparse = ["user_id", "item"]
+    week.settings = {"split": "4:1"}
+    assert alerts_of(week.prepare(tmp_path)) == [("unknown", "user_id", None)]
+
+
 def test_a_log_that_repeats_throughout_has_no_leak(week, tmp_path):
     plant("row_id", week, np.random.default_rng(5))
     week.rows = pd.concat([week.rows, week.rows])

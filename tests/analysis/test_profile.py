@@ -71,18 +71,18 @@ TOKENS = st.sampled_from([None, "a", "b", "c", "d"])
 @settings(max_examples=25)
 @given(
     rows=st.lists(st.tuples(st.integers(0, 1), NUMBERS, NUMBERS, TOKENS, TOKENS), min_size=1, max_size=40),
-    dense=st.sampled_from([[], ["x"], ["x", "y"]]),
+    dense=st.sampled_from([[], ["x"], ["x", "z"]]),
     sparse=st.sampled_from([["s"], ["s", "t"]]),
     without=st.sampled_from(["nothing", "label", "sparse"]),
     buckets=st.sampled_from([None, 3]),
     runs=st.integers(1, 6),
 )
 def test_any_few_rows_are_counted_as_pandas_does(tmp_path_factory, rows, dense, sparse, without, buckets, runs):
-    table = pd.DataFrame(rows, columns=["click", "x", "y", "s", "t"]).assign(period=0, filler=1)
+    table = pd.DataFrame(rows, columns=["click", "x", "z", "s", "t"]).assign(period=0, filler=1)
     if without == "label":
         del table["click"]
     if without == "sparse":
-        dense, sparse = ["x", "y"], []
+        dense, sparse = ["x", "z"], []
     store = Log(table, dense, sparse, {"buckets": buckets}).prepare(tmp_path_factory.mktemp("few"))
     runs = min(runs, len(store))
     found = ctrlab.profile(store, runs)
@@ -150,6 +150,18 @@ def test_neither_threads_nor_blocks_change_a_profile(store, monkeypatch):
     together = pickle.loads(pickle.dumps(ctrlab.profile(store, 2, threads=3)))
     for table in ("columns", "periods", "alerts"):
         pd.testing.assert_frame_equal(getattr(alone, table), getattr(together, table), check_exact=True)
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(-2, 2), st.integers(0, 1)), min_size=1, max_size=30))
+def test_rows_that_are_alike_are_counted_as_pandas_does(rows):
+    table = pd.DataFrame(sorted(rows), columns=["period", "hash", "label"])
+    finder = repeats.RepeatFinder(len(table), 3)
+    for period, part in table.groupby("period"):
+        finder.add(period, part["hash"].to_numpy(), part["label"].to_numpy())
+    for found, alike in zip(finder.finish(), (["hash"], ["hash", "period"]), strict=True):
+        copies_before = table.groupby([*alike, "label"]).cumcount()
+        expected = [copies_before > 0, copies_before == 1, (copies_before == 0) & table.duplicated(alike)]
+        assert np.array_equal(list(vars(found).values()), [np.bincount(table["period"], each, 3) for each in expected])
 
 
 def test_a_long_logs_repeats_are_estimated_in_bounded_memory(monkeypatch):

@@ -37,7 +37,8 @@ def repeat_alerts(counted: Counted, has_leak: bool) -> list[Alert]:
 
     share = repeated.sum() / len(counted.store)
     is_large = bool(share >= _SERIOUS_SHARE)
-    are_copies = has_witness or _labels_agree(repeated.sum(), counted.repeats.disagreements.sum(), disagreeing)
+    originals = counted.repeats.originals.sum()
+    are_copies = has_witness or _labels_agree(originals, counted.repeats.disagreements.sum(), disagreeing)
     if not (are_copies or (are_copies is None and is_large and _is_beyond_chance(counted))):
         return []
     first, last = np.flatnonzero(repeated)[[0, -1]].tolist()
@@ -80,7 +81,8 @@ def _jumps(counted: Counted, repeats: Repeats, disagreeing: float, has_witness: 
         is_large = bool(during - usual >= _SERIOUS_SHARE)
         disagreements, usual_disagreements = rows * np.array(pooled(repeats.disagreements, sizes, episode))
         more_disagreements = disagreements - usual_disagreements - 3 * math.sqrt(usual_disagreements)
-        are_copies = has_witness or _labels_agree(rows * (during - usual), more_disagreements, disagreeing)
+        originals, usual_originals = rows * np.array(pooled(repeats.originals, sizes, episode))
+        are_copies = has_witness or _labels_agree(originals - usual_originals, more_disagreements, disagreeing)
         if are_copies or (are_copies is None and is_large and not _loses_detail(counted, episode)):
             elsewhere = f", against {percent(usual)} elsewhere" if usual else ""
             when = counted.periods.phrase(episode.start, episode.stop)
@@ -101,9 +103,9 @@ def _has_witness(counted: Counted) -> bool:
     return any(tally.cells[RESERVED:].sum() == rows and tally.new.sum() >= fewest for tally in counted.tokens)
 
 
-def _labels_agree(repeats: float, disagreements: float, disagreeing: float) -> bool | None:
-    """As those of copies do. None if there are too few to tell, where chance has `disagreeing` for each repeat."""
-    expected = repeats * disagreeing
+def _labels_agree(originals: float, disagreements: float, disagreeing: float) -> bool | None:
+    """As those of copies do. None if there are too few to tell, where chance has `disagreeing` for each original."""
+    expected = originals * disagreeing
     if disagreements > max(expected / 10, 1):
         return False
     return True if expected >= 2 * _FEWEST else None

@@ -1,6 +1,6 @@
 """Finding the rows that repeat an earlier one, by sorting a word for each row.
 
-From its highest bit, a word holds a hash of the row's features, its label and its period. So equal rows end up side by
+From its highest bit, a word holds a hash of the row's features, its period and its label. So equal rows end up side by
 side, the earliest first. A log of over `_MOST_WORDS` rows keeps only the hashes in a share of their range. A row and
 its copies are then kept or left out together, and the counts are scaled up from those that were kept.
 """
@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from ctrlab.util.native import get, inlined, kernel, prefetch, put, shift_right
 
 _MOST_WORDS = 1 << 26  # 512 MiB
-_WORDS_AT_ONCE = 1 << 20
 _AHEAD = 16  # words
 
 
@@ -23,6 +22,7 @@ class Repeats:
     """By period."""
 
     rows: NDArray[np.int64]  # those that equal an earlier row, label and all
+    originals: NDArray[np.int64]  # the different rows among those, each at its first repeat
     disagreements: NDArray[np.int64]  # sets of equal features that come both with a click and without one
 
 
@@ -35,7 +35,7 @@ class RepeatFinder:
         self._filled = 0
 
     def add(self, period: int, hashes: NDArray[np.int64], labels: NDArray[np.integer]) -> None:
-        words = (hashes << 1 | labels) << self._period_bits | period
+        words = (hashes << self._period_bits | period) << 1 | labels
         if self._scale > 1:
             words = words[hashes.view(np.uint64) < 2**64 // self._scale]
         end = self._filled + len(words)
@@ -50,18 +50,30 @@ class RepeatFinder:
         slots = np.zeros(len(words) // 4 + 1, np.int64)
         words = words[: _keep_suspects(words, slots)]
         words.sort()
-        counts = np.zeros((2, 2, self._periods), np.int64)  # by reach, by whether the labels differ, and by period
-        period_mask = (1 << self._period_bits) - 1
-        for start in range(0, len(words), _WORDS_AT_ONCE):
-            piece = words[start : start + _WORDS_AT_ONCE + 1]
-            differences = (piece[1:] ^ piece[:-1]).view(np.uint64) >> np.uint64(self._period_bits)
-            pairs = np.flatnonzero(differences <= 1)
-            labels_differ = differences[pairs].astype(np.int64)
-            one = piece[pairs] & period_mask
-            other = piece[pairs + 1] & period_mask
-            np.add.at(counts[0], (labels_differ, np.maximum(one, other)), self._scale)
-            np.add.at(counts[1], (labels_differ[one == other], one[one == other]), self._scale)
-        return Repeats(*counts[0]), Repeats(*counts[1])
+        counts = np.zeros((2, 3, self._periods), np.int64)
+        _count_alike(words, self._period_bits, counts)
+        anywhere, in_period = self._scale * counts
+        return Repeats(*anywhere), Repeats(*in_period)
+
+
+@kernel
+def _count_alike(words: NDArray[np.int64], period_bits: int, counts: NDArray[np.int64]) -> None:
+    """`counts` are by reach, which is the log or the period, then by field of `Repeats`, and by period."""
+    for reach in range(2):
+        ignored_bits = 1 if reach else 1 + period_bits
+        same = 0  # earlier rows with this row's features and its label
+        other = 0  # and with the other label
+        for at in range(len(words)):
+            change = words[at] ^ words[max(at - 1, 0)]
+            if change >> ignored_bits:
+                same = other = 0
+            elif change & 1:
+                same, other = other, same
+            period = words[at] >> 1 & (1 << period_bits) - 1
+            counts[reach, 0, period] += same > 0
+            counts[reach, 1, period] += same == 1
+            counts[reach, 2, period] += same == 0 and other > 0
+            same += 1
 
 
 @inlined

@@ -97,8 +97,9 @@ def _wholesale(
     new_share = tally.new[periods] / np.maximum(distinct, 1)
     if np.median(new_share[1:]) > 0.8:
         return None
-    all_are_new = (new_share > 0.97) & (distinct >= 100)
-    all_are_new[0] = False
+    # Early in a log of many ids, nearly all are new by chance. They are then in the periods beside it too.
+    beside = np.concatenate([[1, new_share[2]], new_share[1:-1]])
+    all_are_new = (new_share > 0.97) & (beside < 0.8) & (distinct >= 100)
     places = np.flatnonzero(common_ones_end | all_are_new)
     times = np.count_nonzero(np.diff(places, prepend=-2) > 1)
     if not 1 <= times <= 2 or len(places) > max(2, len(periods) // 8) or 2 * len(places) > len(periods) - 1:
@@ -114,8 +115,7 @@ def _renamings(
     """A token ends where another begins with the same share. In each period, the largest come first."""
     has_long_tail = tally.classes[0, UNKNOWN] > tally.classes[0].sum() / 20  # which a `min_count` has merged
     is_small = tally.new.sum() <= _SMALL_VOCABULARY and not has_long_tail and not _NAME_OF_IDS.search(tally.name)
-    churns = np.count_nonzero(ends.any(axis=1)) > 2
-    least = _LEAST_SHARE if is_small else _LEAST_SHARE_AMONG_MANY
+    churns = np.count_nonzero(ends.any(axis=1)) > 2 or np.count_nonzero(beginnings[:, UNKNOWN + 1 :].any(axis=1)) > 1
     for place, old in sorted(np.argwhere(ends).tolist(), key=lambda end: (end[0], -ends[end[0], end[1]])):
         share = ends[place, old]
         if share > 0.95:
@@ -126,6 +126,8 @@ def _renamings(
             misfits = np.abs(np.log(np.maximum(successors, 1e-9) / share))
             respelt = [new for new in np.flatnonzero(successors) if tokens and _is_respelt(tokens[old], tokens[new])]
             new = int(respelt[0] if respelt else misfits.argmin())
+            is_succession = bool(tokens) and _is_renumbered(tokens[old], tokens[new])
+            least = _LEAST_SHARE if is_small and not is_succession else _LEAST_SHARE_AMONG_MANY
             if respelt or (misfits[new] < 0.35 and share >= least and not churns):
                 yield _Renaming(start, old, new, share)
                 break
@@ -135,6 +137,11 @@ def _is_respelt(old: str, new: str) -> bool:
     """Whether they differ only in case, in spaces and punctuation, or as 7 and 7.0 do."""
     old, new = (re.sub(r"\.0+$|(?<!\d)[\s_-]", "", token).casefold() for token in (old, new))
     return bool(old) and old == new
+
+
+def _is_renumbered(old: str, new: str) -> bool:
+    """Whether they differ only in their numbers, as two campaigns or two versions do."""
+    return re.split(r"\d+", old) == re.split(r"\d+", new)
 
 
 def _tokens(counted: Counted, tally: TokenTally) -> list[str]:
