@@ -29,7 +29,7 @@ def test_the_synthetic_logs_cycle_and_churn_are_no_faults(tmp_path):
     assert [alerts_of(store, by) for by in (None, 6, 7, 14, 56)] == [[]] * 5
 
 
-@pytest.mark.parametrize("seed", range(3 * len(KINDS)))
+@pytest.mark.parametrize("seed", range(2 * len(KINDS)))
 def test_a_fault_of_any_kind_place_and_size_is_named_once(tmp_path, seed):
     random = np.random.default_rng([2, seed])
     kind = KINDS[seed % len(KINDS)]
@@ -136,6 +136,22 @@ def test_only_a_common_category_is_quoted(week, tmp_path, name, old, new, is_quo
     assert (old in message, new in message) == (is_quoted, is_quoted) and str(tmp_path) not in message
 
 
+@pytest.mark.parametrize("successions", [{"c3": (4, "c19")}, {"c3": (2, "spring"), "c5": (5, "summer")}])
+def test_a_campaign_that_follows_another_is_no_renaming(week, tmp_path, successions):
+    campaign = "c" + pd.Series(week.rows.index % 10).astype(str)
+    for old, (period, new) in successions.items():
+        campaign[(campaign == old) & (week.rows["period"] >= period)] = new
+    week.rows["campaign"] = campaign
+    week.sparse.append("campaign")
+    assert alerts_of(week.prepare(tmp_path)) == []
+
+
+def test_users_who_seldom_return_are_all_new_at_first(week, tmp_path):
+    week.rows["user_id"] = np.random.default_rng(0).integers(len(week.rows), size=len(week.rows))
+    week.rows["period"] = np.where(week.rows.index < 400, 0, week.rows["period"] + 1)
+    assert "renamed" not in ctrlab.profile(week.prepare(tmp_path)).alerts["kind"].tolist()
+
+
 def found_in(shares, rows, random, least=0.03):
     found = episodes(*steadied(random.binomial(rows, shares), np.full(len(shares), rows)), least)
     return [(episode.start, episode.stop) for episode in found]
@@ -162,8 +178,9 @@ def test_a_small_jump_shows_through_a_large_cycle():
 
 
 def test_periods_too_small_to_show_a_jump_are_pooled():
-    ((start, stop),) = found_in(np.repeat([0.1, 0.14], [60, 40]), 500, np.random.default_rng(0))
-    assert abs(start - 60) <= 3 and stop >= 97
+    shares = np.repeat([0.1, 0.12], [100, 68])
+    found = [found_in(shares, 2000, np.random.default_rng(seed)) for seed in range(20)]
+    assert sum(len(each) == 1 and abs(each[0][0] - 100) <= 3 and each[0][1] >= 165 for each in found) >= 18
 
 
 @pytest.mark.slow

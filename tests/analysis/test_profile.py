@@ -9,6 +9,7 @@ import pytest
 from analysis.faulty_logs import Log, clean_log, plant
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from released.thawing import FILES, unpack
 from sklearn.metrics import roc_auc_score
 
 import ctrlab
@@ -201,6 +202,11 @@ def test_a_store_that_does_not_know_its_files_rows_is_cut_into_runs(store):
     assert cut(older, None).by == 6
     with pytest.raises(ctrlab.UsageError, match="with --force"):
         cut(older, "file")
+
+
+def test_a_store_of_the_first_release_is_profiled(tmp_path):
+    store = ctrlab.Store(unpack(FILES, tmp_path) / "prepared")
+    assert_as_plain(ctrlab.profile(store).periods, plain_periods(store, np.zeros(len(store), int)))
 
 
 @pytest.mark.parametrize("bad_id", [-1, 10**6])

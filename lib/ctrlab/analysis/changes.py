@@ -44,6 +44,12 @@ class Episode:
         return slice(self.start, self.stop)
 
 
+@dataclass(frozen=True)
+class _Jump:
+    size: float
+    width: int  # the periods that were pooled on each side
+
+
 def steadied(count: NDArray[np.number], total: NDArray[np.number]) -> tuple[Floats, Floats]:
     """Shares as angles, with their variances. An angle's sampling error is the same for any share, even 0."""
     total = np.where(total > 0, total, np.nan)
@@ -63,8 +69,7 @@ def episodes(
     variances = np.maximum(variances[periods], 1e-12)
     values = _without_cycle(values[periods], periods)
     margin = -NormalDist().inv_cdf(_FALSE_ALARMS / (2 * tests * len(periods)))
-    jumps = _jumps(values, variances, least, margin)
-    jumps = {edge: size for edge, size in jumps.items() if not _comes_round(edge, size, values, periods)}
+    jumps = _jumps(values, variances, periods, least, margin)
 
     found: list[Episode] = []
     is_usual = np.ones(len(values), bool)
@@ -100,24 +105,26 @@ def _high(steps: Floats) -> float:
     return float(np.partition(np.abs(steps), place)[place])
 
 
-def _comes_round(edge: int, size: float, values: Floats, periods: Indices) -> bool:
-    """Whether much the same step is taken a week or a day away."""
-    for length in _USUAL_CYCLES:
-        for other in np.flatnonzero(np.abs(periods[1:] - periods[edge]) == length) + 1:
-            if 0.7 < (values[other] - values[other - 1]) / size < 1.4:
-                return True
-    return False
+def _comes_round(edge: int, sizes: Floats, periods: Indices, width: int) -> bool:
+    """Whether much the same step is taken a week or a day away, unless that is so near as to be pooled with it."""
+    distances = np.abs(periods[1:] - periods[edge + 1])
+    ratios = sizes[np.isin(distances, _USUAL_CYCLES) & (distances >= width)] / sizes[edge]
+    return bool(((ratios > 0.7) & (ratios < 1.4)).any())
 
 
-def _jumps(values: Floats, variances: Floats, least: float, margin: float) -> dict[int, float]:
-    """The size of each, by the place of the first value after it."""
-    found: dict[int, float] = {}
+def _jumps(values: Floats, variances: Floats, periods: Indices, least: float, margin: float) -> dict[int, _Jump]:
+    """By the place of the first value after each."""
+    found: dict[int, _Jump] = {}
+    walls: set[int] = set()  # with the steps of a cycle
     width = 1
     while True:
-        sizes, errors, is_whole = _differences(values, variances, width, sorted(found))
+        sizes, errors, is_whole = _differences(values, variances, width, sorted(walls))
         for edge in _outliers(sizes, errors, is_whole, width, least, margin):
-            if width == 1 or _is_abrupt(values, variances, edge + 1, width):
-                found[edge + 1] = sizes[edge]
+            if width > 1 and not _is_abrupt(values, variances, edge + 1, width):
+                continue
+            walls.add(edge + 1)
+            if not _comes_round(edge, sizes, periods, width):
+                found[edge + 1] = _Jump(sizes[edge], width)
         is_sharp_enough = margin * np.median(errors) < least / 2
         width *= 2
         if is_sharp_enough or 3 * width > len(values):
@@ -180,7 +187,7 @@ def _outliers(sizes: Floats, errors: Floats, is_whole: Flags, width: int, least:
 def _allowance(sizes: Floats, errors: Floats, width: int, least: float, margin: float) -> float:
     """How large a difference the wobble of these others can explain."""
     freedom = max(len(sizes) / width, 1)
-    excess = np.sort(sizes**2 - errors**2 * (1 + math.sqrt(2 / freedom)))
+    excess = np.sort(sizes**2 - errors**2)
     wobble = excess.mean()
     if len(excess) >= 4:  # one lesser step, such as a weekend's, shall not hide a fault
         wobble = min(wobble, 2 * max(excess[:-1].mean(), 0))
@@ -194,23 +201,24 @@ def _allowance(sizes: Floats, errors: Floats, width: int, least: float, margin: 
 
 
 def _stretches(
-    values: Floats, variances: Floats, jumps: dict[int, float], faults_rise: bool
+    values: Floats, variances: Floats, jumps: dict[int, _Jump], faults_rise: bool
 ) -> list[tuple[int, int, bool]]:
     """Start, stop and whether it is higher. The jump back, and a jump across two edges, have the same cause."""
     stretches: list[tuple[int, int, bool]] = []
-    for edge, size in jumps.items():
+    for edge, jump in jumps.items():
+        size = jump.size
         if stretches:
             _, stop, was_higher = stretches[-1]
             if edge < stop or (edge <= stop + 1 and (size > 0) != was_higher):
                 continue
-        if jumps.get(edge + 1, 0) * size > 0:
-            size += jumps[edge + 1]
+        if edge + 1 in jumps and jumps[edge + 1].size * size > 0:
+            size += jumps[edge + 1].size
         is_higher = bool(size > 0)
         # How far each later value lies beyond the middle of the jump, in the jump's direction.
-        beyond = (values - np.median(values[max(edge - 3, 0) : edge])) / size - 0.5
-        if beyond[edge - 1] < -0.75 or beyond[edge - 1] > -0.25:
+        beyond = (values - np.median(values[max(edge - 3 * jump.width, 0) : edge])) / size - 0.5
+        if jump.width == 1 and not -0.75 <= beyond[edge - 1] <= -0.25:
             beyond = (values - values[edge - 1]) / size - 0.5
-        returns = [later for later in jumps if later > edge and jumps[later] * size < 0 and beyond[later] < 0]
+        returns = [later for later in jumps if later > edge and jumps[later].size * size < 0 and beyond[later] < 0]
         end = min(returns, default=len(values))
         stop = edge + 1 + int(np.argmax(np.cumsum(beyond[edge:end] / variances[edge:end])))
         is_the_rule = not stretches and stop - edge > max(len(values) / 2, 2)

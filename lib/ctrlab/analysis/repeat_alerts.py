@@ -62,7 +62,10 @@ def _episodes(repeated: Counts, sizes: Counts) -> list[Episode]:
         neighbours = np.array([period - 1, period + 1])
         errors = np.sqrt(variances[period] + variances[neighbours])
         is_clear = (angles[period] - angles[neighbours] > 6 * errors).all()
-        if is_clear and not any(episode.is_higher and episode.start <= period < episode.stop for episode in found):
+        if not is_clear:
+            continue
+        found = [episode for episode in found if episode.during != slice(period, period + 1)]
+        if not any(episode.is_higher and episode.start <= period < episode.stop for episode in found):
             found.append(Episode(int(period), int(period) + 1, neighbours, True))
     return found
 
