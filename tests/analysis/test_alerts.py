@@ -87,6 +87,14 @@ def test_a_row_id_is_known_however_it_is_stored(week, tmp_path, settings):
     assert alerts_of(week.prepare(tmp_path)) == [("row_id", "serial", None)]
 
 
+@pytest.mark.parametrize("settings", [{}, {"split": "4:1"}])
+def test_requests_are_unknown_later_with_a_split_or_without(week, tmp_path, settings):
+    week.rows["request"] = week.rows.index // 4
+    week.sparse.append("request")
+    week.settings = settings
+    assert alerts_of(week.prepare(tmp_path)) == [("unknown", "request", None)]
+
+
 def test_what_befalls_every_column_is_one_alert(week, tmp_path):
     week.rows.loc[(week.rows["period"] == 3) & (week.rows.index % 2 == 0), week.dense + week.sparse] = None
     assert alerts_of(week.prepare(tmp_path)) == [("missing", None, 3)]

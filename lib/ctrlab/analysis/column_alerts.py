@@ -221,6 +221,8 @@ def held_out_rows(counted: Counted, tally: TokenTally) -> Counts:
 
 def unknown_alert(counted: Counted, tally: TokenTally) -> Alert | None:
     rows = held_out_rows(counted, tally)
+    if not rows.any():
+        return _never_returns(tally)
     filled = rows[UNKNOWN:].sum()
     if filled < FEWEST_ROWS / 2 or rows[UNKNOWN] < filled / 2:
         return None
@@ -234,5 +236,19 @@ def unknown_alert(counted: Counted, tally: TokenTally) -> Alert | None:
     message = (
         f"In {percent(share)} of the held-out rows that have a {named(tally.name)}, its value is one that training "
         "never saw, or saw too seldom to keep. What a model learns from this column will seldom apply to new rows."
+    )
+    return Alert(tally.name, None, "unknown", False, message)
+
+
+def _never_returns(tally: TokenTally) -> Alert | None:
+    """Without held-out rows, the later periods show what those would be like. Tokens that are only rare do not count."""
+    distinct = tally.distinct[1:].sum()
+    new = tally.new[1:].sum()
+    rows = tally.classes[1:, RESERVED:].sum()
+    if distinct < FEWEST_ROWS or new < 0.97 * distinct or rows < 1.5 * distinct:
+        return None
+    message = (
+        f"The values of {named(tally.name)} come for a few rows and hardly ever return, like the ids of requests. "
+        "In later rows they are unknown, so what a model learns from this column will seldom apply."
     )
     return Alert(tally.name, None, "unknown", False, message)

@@ -29,7 +29,7 @@ _WORDS = {
     "missing": "missing values",
     "repeated_rows": "repeated rows",
     "click_rate": "shift",
-    "unknown": "mostly unknown later",
+    "unknown": "unknown in later rows",
 }
 _MARK = {"marker": "o", "markersize": 7, "color": plots.RED, "markeredgecolor": "white", "linestyle": ""}
 
