@@ -241,7 +241,7 @@ def unknown_alert(counted: Counted, tally: TokenTally) -> Alert | None:
 
 
 def _never_returns(tally: TokenTally) -> Alert | None:
-    """Without held-out rows, the later periods show what those would be like. Tokens that are only rare do not count."""
+    """Without held-out rows, the later periods stand for them. Tokens that are merely rare do not count."""
     distinct = tally.distinct[1:].sum()
     new = tally.new[1:].sum()
     rows = tally.classes[1:, RESERVED:].sum()

@@ -167,12 +167,16 @@ def decision(log: Log) -> str:
 
 
 def limits(log: Log) -> str:
-    is_by_file = log.found.by == "file"
+    if log.periods == 1:
+        about_periods = "The log is one period, so no change could be found."
+    elif log.found.by == "file":
+        about_periods = "The files are taken to be in order of time."
+    else:
+        about_periods = "The rows are taken to be in order of time. Only a file a day would show gaps and lost rows."
     return joined(
         "The planted faults are large ones." if log.without_faults else "",
         "An alert says what changed, and only guesses why. A small or gradual change raises none.",
-        f"The {'files' if is_by_file else 'rows'} are taken to be in order of time.",
-        "" if is_by_file else "Equal runs of rows cannot show a gap or a change in volume, as a file a day can.",
+        about_periods,
         "Columns are checked one at a time, so a leak that needs two of them is missed."
         if log.store.labelled
         else "The log has no label, so leaks and the click rate were not checked.",

@@ -143,7 +143,7 @@ def _name_periods(axes: Axes, periods: pd.DataFrame, is_by_file: bool) -> None:
         labels = [_short_name(name, 12) for name in names]
         axes.set_xlabel(f"file: {_short_name(pattern, 32)}")
     else:
-        labels = [plots.short(row, 2) for row in periods["rows"].cumsum() - periods["rows"]]
+        labels = [plots.short(row) for row in periods["rows"].cumsum() - periods["rows"]]
         places -= 0.5
         axes.set_xlabel("row of the log")
     most_ticks = _TICK_CHARACTERS // (max(map(len, labels)) + 1)
