@@ -180,25 +180,11 @@ def test_the_front_page_goes_from_the_log_to_the_machine_and_is_there_early(fron
     assert "Fault 0" in first and "--min-count 2" in first and "Still to run" in first
 
     page = Path("report/index.html").read_text()
-    in_order = [
-        "<h1>&lt;Week&gt; 51",
-        "Your step (a:b) failed",
-        "2,000 rows",
-        "Fault 0 in <code>&lt;b&gt;",
-        "2 more al",
-    ]
-    in_order += ["Leave out <code>dwell", "Do &lt;this&gt;", "priced alone", "Not that", "ctrlab prepare log.csv"]
-    in_order += [
-        "random 25%",
-        "weight of 4 ",
-        "latest 50%",
-        "It waits. Change it.",
-        "Found by 01",
-        "go by <a",
-        "Found by 05",
-        "Other studies",
-    ]
-    places = [page.index(text) for text in [*in_order, "Found by 07", "Found by 08"]]
+    of_the_log = ["<h1>&lt;Week&gt; 51", "Your step (a:b) failed", "2,000 rows", "Fault 0 in <code>&lt;b&gt;", "2 more"]
+    decisions = ["Leave out <code>dwell", "Do &lt;this&gt;", "priced alone", "Not that"]
+    command = ["ctrlab prepare log.csv", "does not mend", "random 25%", "weight of 4 ", "latest 50%"]
+    studies = ["It waits. Change it.", "Found by 01", "go by <a", "Found by 05", "Other studies", "Found by 07"]
+    places = [page.index(text) for text in [*of_the_log, *decisions, *command, *studies, "Found by 08"]]
     assert places == sorted(places) and "Still to run" not in page
     assert_fit_to_pass_on(Path("report"), "alice")
 
@@ -213,3 +199,33 @@ def test_a_leak_is_left_out_whichever_notebooks_run_and_the_title_stays(front_pa
     assert "<h1>Week 51" in page and "<code>dwell</code> gives the label away" in page
     results = json.loads(Path("report/results.json").read_text())
     assert "--ignore dwell" in results["command"]["text"] and 'ignore="dwell"' in results["code"]
+    assert "does not mend" not in page
+
+
+@pytest.mark.parametrize(
+    ("days_with_slot", "sentence"),
+    [
+        ((2, 3), "day=2/0.csv is the first with <code>&lt;slot&gt;</code>, found in 2 of the 3 files"),
+        ((1, 3), "day=2/0.csv is the first without <code>&lt;slot&gt;</code>"),
+        ((1, 2, 3), "Not read, and so not checked: <code>&lt;slot&gt;</code>."),
+    ],
+)
+def test_a_column_that_is_not_read_is_named_and_so_is_its_coming_or_going(front_pages, days_with_slot, sentence):
+    for day in (1, 2, 3):
+        Path(f"week/day={day}").mkdir(parents=True)
+        table = pd.DataFrame({"click": [0, 1], "site": f"site {day}"})
+        table.assign(**{"<slot>": "top"} if day in days_with_slot else {}).to_csv(f"week/day={day}/0.csv", index=False)
+    assert main(["report", "week", "--out", "report", "--sparse", "site", "--only", "03"]) == 0
+    page = " ".join(Path("report/index.html").read_text().split())
+    assert sentence in page and ("The files differ" in page) == (len(days_with_slot) < 3)
+    assert "too short to check" in page and "nothing wrong" not in page
+
+
+def test_where_nothing_could_be_priced_the_page_says_why_and_follows_coverage(front_pages, monkeypatch):
+    unpriced = priced(verdict="not priced") | {"decision": "Make no saving."}
+    unpriced["tables"]["decisions"][0]["confidence"] = "It has no label"
+    monkeypatch.setitem(FINDINGS, "09_what_if", unpriced)
+    assert main([*REPORT, "--only", "02", "--preset", "smoke"]) == main([*REPORT, "--only", "09"]) == 0
+    page = Path("report/index.html").read_text()
+    assert "It has no label." in page and "seen 5 times" in page and "02_word2id had a smoke run" in page
+    assert "Make no saving" not in page and "go by <a" not in page

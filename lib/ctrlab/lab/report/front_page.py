@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ctrlab.analysis.column_alerts import FEWEST_ROWS
 from ctrlab.lab.page import OWN_FAILURE, OWN_FIGURE, OWN_FINDING, OWN_LIMITS
 from ctrlab.lab.report.folder import Report, Result
 from ctrlab.lab.report.plan import COVERAGE_NOTEBOOK, PRICING_NOTEBOOK, PROFILE_NOTEBOOK
@@ -30,6 +31,10 @@ class FrontPage:
         return {name: result for name, result in self.report["measurements"].items() if not result["error"]}
 
     @property
+    def smoke_runs(self) -> list[str]:
+        return [name for name, result in self.report["measurements"].items() if result.get("preset") == "smoke"]
+
+    @property
     def profile(self) -> Result | None:
         return self._decided.get(PROFILE_NOTEBOOK)
 
@@ -40,6 +45,27 @@ class FrontPage:
         if "alerts" in tables:
             return tables["alerts"]
         return self.report["log"]["alerts"] if self.report["log"] else []
+
+    @property
+    def without_alerts(self) -> str:
+        """What it means that there are none."""
+        log = self.report["log"]
+        if log and log["rows"] < FEWEST_ROWS:
+            return f"It is too short to check: that takes {FEWEST_ROWS} rows."
+        has_other_faults = log and (log["warnings"] or log["uneven"])
+        return f"The checks found nothing {'else ' if has_other_faults else ''}wrong."
+
+    @property
+    def has_unmended_faults(self) -> bool:
+        """Serious ones, which leaving out a column does not end."""
+        ignored = self.report["plan"]["settings"].get("ignore", [])
+        return any(alert["serious"] and alert.get("column") not in ignored for alert in self.alerts)
+
+    @property
+    def why_unpriced(self) -> str:
+        """The reason alone. 09 then advises no saving, while the plan may follow 02."""
+        decisions = self.pricing.get("tables", {}).get("decisions") if self.pricing else None
+        return f"{decisions[0]['confidence']}." if decisions else ""
 
     @property
     def pricing(self) -> Result | None:

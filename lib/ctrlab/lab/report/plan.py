@@ -5,7 +5,6 @@ only where 09 could not. 01 chooses the split.
 """
 
 import glob
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -55,9 +54,8 @@ class Plan:
 
 
 def _selector(column: str) -> str:
-    """A comma would part a name in two, and spaces at its ends would be lost. Such a name is given as a pattern."""
-    lost = re.compile(r",|^\s|\s$")
-    return lost.sub("?", glob.escape(column)) if lost.search(column) else column
+    """A comma would part it in two, so such a name is given as a pattern."""
+    return glob.escape(column).replace(",", "?") if "," in column else column
 
 
 def _advised(decision: str, gain: str, cost: str, confidence: str) -> Decision:

@@ -17,22 +17,20 @@ from typing import Any
 from ctrlab.errors import UsageError
 from ctrlab.lab import kernel, measure
 from ctrlab.lab.chosen_log import absolute
-from ctrlab.lab.kept_profile import kept_profile
 from ctrlab.lab.notebooks import Notebook, choose, parameters_for
 from ctrlab.lab.own_job.naming import FOLDER_VARIABLE, check_name
 from ctrlab.lab.page import OWN_FAILURE, PAGE_VARIABLE
 from ctrlab.lab.report import folder, pages
+from ctrlab.lab.report.about_log import describe_log
 from ctrlab.lab.report.code import advised_code
 from ctrlab.lab.report.command import advised_command
 from ctrlab.lab.report.plan import LOADER_NOTEBOOK, PRICING_NOTEBOOK, PROFILE_NOTEBOOK, make_plan
 from ctrlab.lab.report.redacting import Redactor
 from ctrlab.preparing import prepare
-from ctrlab.store import Store
 from ctrlab.util.files import PathLike, local_path, write_json
 from ctrlab.util.sockets import short_temporary_folder
 
 _PACKAGES = "ctrlab numba numpy torch pandas pyarrow polars h5py matplotlib papermill cupy-cuda12x cupy-cuda13x"
-_COPIED_FROM_MANIFEST = ("rows", "clicks", "labelled", "dense", "sparse", "fingerprint", "warnings")
 _FIRST = (PROFILE_NOTEBOOK, PRICING_NOTEBOOK)  # the top of the front page is theirs
 _NO_FINDINGS = {"decision": "", "limits": "", "figure": "", "code": "", "skipped": [], "values": {}, "busy": False}
 
@@ -66,13 +64,10 @@ def make_report(
     report: folder.Report = {
         "version": folder.VERSION,
         "preset": preset,
-        "log": redactor.apply(_describe(store, time.perf_counter() - started)) if store else None,
+        "log": redactor.apply(describe_log(store, time.perf_counter() - started, out / "work")) if store else None,
         "hardware": hardware,
         "versions": measure.versions(*_PACKAGES.split()),
     }
-    if store:
-        alerts = kept_profile(store, out / "work", quiet=False).alerts
-        report["log"]["alerts"] = redactor.apply(json.loads(alerts.to_json(orient="records")))
     report["title"] = folder.earlier_title(out, report) if title is None else title
     measurements, used_parameters = folder.make_room(out, report, notebooks, _tell)
 
@@ -112,11 +107,11 @@ def _check_own_job(notebooks: list[Notebook], typed: Mapping[str, str]) -> None:
 def _advice(
     measurements: Mapping[str, folder.Result], log: dict[str, Any] | None, logs: Sequence[str], layout: dict[str, Any]
 ) -> dict[str, Any]:
-    """The plan, and the command and the code that apply it, once there is any advice."""
+    """The plan, and the command and the code that apply it, once there is any advice or 09 has none."""
     plan = make_plan(measurements, log)
     loading = measurements.get(LOADER_NOTEBOOK, {})
     loader_code = "" if loading.get("error") else loading.get("code", "")
-    if not (plan.settings or plan.is_priced or loader_code):
+    if not (plan.settings or loader_code or PRICING_NOTEBOOK in measurements):
         return {"plan": asdict(plan), "command": None, "code": ""}
     settings = plan.with_layout(layout)
     command = advised_command(logs, settings)
@@ -140,17 +135,6 @@ def _set_by_the_report(notebook: Notebook, logs: Sequence[str], out: Path, layou
         out = out.absolute()
     data = list(logs) if len(logs) > 1 else "".join(logs)  # as a reader would write it in the parameters cell
     return {"data": data, "out": str(out), "layout": layout}
-
-
-def _describe(store: Store, seconds: float) -> dict[str, Any]:
-    manifest = store.manifest
-    description = {
-        "files": [Path(source["path"]).name for source in manifest["sources"]],
-        "bytes": sum(source["bytes"] for source in manifest["sources"]),
-        "tokens": sum(size - 2 for size in store.vocab.sizes),  # ids 0 and 1 are for missing and unknown
-        "prepare_seconds": seconds,
-    }
-    return description | {name: manifest[name] for name in _COPIED_FROM_MANIFEST}
 
 
 def _run(notebook: Notebook, parameters: dict[str, Any], out: Path, redactor: Redactor) -> folder.Result:
