@@ -64,7 +64,8 @@ class Inputs:
     @cached_property
     def profile(self) -> Profile:
         """Of the whole log."""
-        return kept_profile(self.whole, self.scratch)
+        with redirect_stdout(io.StringIO()):  # as for `whole`
+            return kept_profile(self.whole, self.scratch)
 
     @property
     def leaks(self) -> list[str]:

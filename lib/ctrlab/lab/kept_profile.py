@@ -12,12 +12,12 @@ from ctrlab.store import Store
 from ctrlab.util.files import digest, replacing, write_json
 
 
-def kept_profile(store: Store, scratch: Path, quiet: bool = True) -> Profile:
+def kept_profile(store: Store, scratch: Path) -> Profile:
     """Its tables are kept as Parquet. The file with its other fields is written last."""
     folder = scratch / f"profile-{digest(store.fingerprint, store.manifest['recipe'], ctrlab.__version__)}"
     facts_file = folder / "facts.json"
     if not facts_file.exists():
-        _write(profile(store, quiet=quiet), facts_file)
+        _write(profile(store), facts_file)
     facts = json.loads(facts_file.read_text())
     names = [field.name for field in dataclasses.fields(Profile) if field.name not in facts]
     return Profile(**facts, **{name: pd.read_parquet(folder / f"{name}.parquet") for name in names})

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from ctrlab.analysis.column_alerts import FEWEST_ROWS
+
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
@@ -24,3 +26,10 @@ def leaks_left_out(columns: Sequence[str]) -> str:
     if len(columns) > 1:
         return f"The columns {names} are left out, as they give the label away."
     return f"The column {names} is left out, as it gives the label away." if columns else ""
+
+
+def without_alerts(rows: int, has_other_faults: bool = False) -> str:
+    """What it means that a log's profile has none."""
+    if rows < FEWEST_ROWS:
+        return f"The log is too short to check: that takes {FEWEST_ROWS} rows."
+    return f"The checks found nothing {'else ' if has_other_faults else ''}wrong."

@@ -14,7 +14,9 @@ START = nbformat.read(ROOT / "notebooks/start.ipynb", as_version=4)
 
 
 def test_it_trains_on_synthetic_rows_from_the_store_of_the_other_notebooks(rerun_notebook, tmp_path):
-    written = Inputs("", tmp_path, 6000).whole.file.stat().st_mtime_ns
+    store = Inputs("", tmp_path, 6000).whole
+    ctrlab.profile(store)  # or a cell's first run might say that it compiles
+    written = store.file.stat().st_mtime_ns
     rerun_notebook("start", out=tmp_path)
     assert ctrlab.Store(tmp_path / "prepared").file.stat().st_mtime_ns == written
     assert "Steps taken on synthetic rows: 40." in (tmp_path / "executed.ipynb").read_text()
@@ -41,7 +43,8 @@ def test_it_runs_on_a_tiny_table_with_one_kind_of_column(layout, tmp_path, capsy
     (tmp_path / "ads.csv").write_text("won,price,site\n" + "1,2.5,a\n0,1,b\n0,3,a\n" * 3)
     names = run_here("start", data=tmp_path / "ads.csv", out=tmp_path, layout={"label": "won", **layout})
     assert names["losses"] == [pytest.approx(math.log(2))]
-    assert "too few steps" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "too few steps" in printed and "too short to check" in printed
 
 
 def test_it_leaves_out_a_column_that_leaks(tmp_path, capsys):

@@ -17,7 +17,7 @@ def describe_log(store: Store, prepare_seconds: float, scratch: Path) -> dict[st
     manifest = store.manifest
     paths = [Path(source["path"]) for source in manifest["sources"]]
     unread = _unread_columns(manifest["sources"])
-    alerts = kept_profile(store, scratch, quiet=False).alerts
+    alerts = kept_profile(store, scratch).alerts
     description = {
         "files": [path.name for path in paths],
         "bytes": sum(source["bytes"] for source in manifest["sources"]),

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ctrlab.analysis.column_alerts import FEWEST_ROWS
 from ctrlab.lab.page import OWN_FAILURE, OWN_FIGURE, OWN_FINDING, OWN_LIMITS
 from ctrlab.lab.report.folder import Report, Result
 from ctrlab.lab.report.plan import COVERAGE_NOTEBOOK, PRICING_NOTEBOOK, PROFILE_NOTEBOOK
@@ -45,15 +44,6 @@ class FrontPage:
         if "alerts" in tables:
             return tables["alerts"]
         return self.report["log"]["alerts"] if self.report["log"] else []
-
-    @property
-    def without_alerts(self) -> str:
-        """What it means that there are none."""
-        log = self.report["log"]
-        if log and log["rows"] < FEWEST_ROWS:
-            return f"It is too short to check: that takes {FEWEST_ROWS} rows."
-        has_other_faults = log and (log["warnings"] or log["uneven"])
-        return f"The checks found nothing {'else ' if has_other_faults else ''}wrong."
 
     @property
     def has_unmended_faults(self) -> bool:

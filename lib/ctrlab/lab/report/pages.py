@@ -14,7 +14,7 @@ from ctrlab.lab.report import cells
 from ctrlab.lab.report.folder import Report, is_from_first_release
 from ctrlab.lab.report.front_page import FrontPage, synthetic_tag
 from ctrlab.lab.report.plan import LOADER_NOTEBOOK, PRICING_NOTEBOOK, PROFILE_NOTEBOOK
-from ctrlab.lab.wording import counted, in_backticks
+from ctrlab.lab.wording import counted, in_backticks, without_alerts
 from ctrlab.util.files import replacing
 
 _SENTENCE = re.compile(r"((?:`[^`]*`|[^`])*?[.?!])\s+(?=[A-Z`0-9]|ctrlab)")
@@ -66,6 +66,7 @@ def _environment(out: Path) -> jinja2.Environment:
     environment.filters |= {
         "prose": lambda text: Markup(as_html(text)),
         "counted": counted,
+        "without_alerts": without_alerts,
         "in_backticks": in_backticks,
         "share": lambda share: f"{100 * share:.3g}%",
         "highlighted": cells.highlighted,

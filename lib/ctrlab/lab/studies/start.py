@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from ctrlab.lab import measure
-from ctrlab.lab.wording import leaks_left_out
+from ctrlab.lab.wording import leaks_left_out, without_alerts
 from ctrlab.store import Store
 
 _LEAST_STEPS = 10  # for a verdict on the later half of them
@@ -15,8 +15,8 @@ def guessing_loss(click_rate: float) -> float:
     return -sum(share * math.log(share) for share in (click_rate, 1 - click_rate) if share > 0)
 
 
-def describe_alerts(messages: Iterable[str], leaks: Sequence[str]) -> str:
-    lines = [f"- {message}" for message in messages] or ["The checks found nothing wrong."]
+def describe_alerts(store: Store, messages: Iterable[str], leaks: Sequence[str]) -> str:
+    lines = [f"- {message}" for message in messages] or [without_alerts(len(store))]
     return "\n".join([*lines, leaks_left_out(leaks)]).strip()
 
 
