@@ -45,7 +45,7 @@ def placements(clicked, logits):
     return wins.mean(axis=1), wins.mean(axis=0)
 
 
-@given(st.integers(200, 1000), st.sampled_from([0, 1, 5]), st.integers(0, 2**32))
+@given(st.integers(150, 200), st.sampled_from([0, 1, 5]), st.integers(0, 2**32))
 def test_scores_and_their_errors_agree_with_the_textbook(rows, decimals, seed):
     random = np.random.default_rng(seed)
     clicked = random.random(rows) < 0.4
@@ -68,6 +68,19 @@ def test_scores_and_their_errors_agree_with_the_textbook(rows, decimals, seed):
 @pytest.mark.parametrize("confidence", [0.9, 0.95, 0.99])
 def test_the_spread_of_draws_gives_students_interval(confidence):
     assert Difference(0, 0, 1).bounds(confidence)[1] == pytest.approx(t_quantile(confidence, DRAWS - 1), rel=1e-3)
+
+
+def test_intervals_cover_where_rows_come_in_visits():
+    """Twenty neighbours share a visitor, whom each model misjudges in its own way. Truly, the two are as good."""
+    random = np.random.default_rng(0)
+    covered = []
+    for _ in range(200):
+        clicked = random.random(20_000) < 0.3
+        logits = np.roll(random.normal(0, 1, (2, 1000)).repeat(20, axis=1), 10, axis=1) + clicked
+        one, other = (Scores.of(clicked, of_model.astype(np.float32)) for of_model in logits)
+        low, high = one.logloss_less(other).bounds()
+        covered.append(low < 0 < high)
+    assert np.mean(covered) >= 0.9
 
 
 def test_rows_that_are_repeated_do_not_narrow_an_interval():

@@ -11,6 +11,7 @@ from plain_model import click_log
 
 import ctrlab
 from ctrlab.analysis import pricing
+from ctrlab.analysis.paired import DRAWS
 from ctrlab.analysis.variants import Variant
 from ctrlab.training.metrics import auc
 
@@ -51,9 +52,9 @@ def assert_same(first, second):
 
 
 def by_the_twin(train, val, negatives, seed=0):
-    """Rows, AUC and log loss: the means over three samples."""
+    """Rows, AUC and log loss: the means over the samples."""
     found = []
-    for draw in range(seed, seed + 3):
+    for draw in range(seed, seed + DRAWS):
         sample, row_weights = pricing.sample_negatives(train, negatives, draw)
         weights = plain_model.train(plain_model.features_of(sample.dense, sample.sparse), sample.label, row_weights)
         logits = plain_model.logits(weights, plain_model.features_of(val.dense, val.sparse))
@@ -215,14 +216,14 @@ def test_intervals_cover_what_the_trained_models_would_show_on_endless_rows(prep
     parts, part_rows = 80, 2000
     store = prepare(click_log(part_rows * (parts + 2), base=base), f"2:{parts}")
     truth = ctrlab.what_if(store, EVERY_KIND).loc[list(EVERY_KIND), ["delta", "auc_delta"]]
-    draws = [priced(store, EVERY_KIND["sampled"], seed=1000 + 3 * number)[truth.columns] for number in range(8)]
+    draws = [priced(store, EVERY_KIND["sampled"], seed=1000 + DRAWS * number)[truth.columns] for number in range(5)]
     truth.loc["sampled"] = np.mean(draws, axis=0)
 
     covered = []
     for part in range(parts):
         trial = pricing.Trial(store)
         trial._held_out = replace(trial._held_out, start=part * part_rows, stop=(part + 1) * part_rows)
-        variants = {name: Variant.of(choices, trial.columns, seed=3 * part) for name, choices in EVERY_KIND.items()}
+        variants = {name: Variant.of(choices, trial.columns, seed=DRAWS * part) for name, choices in EVERY_KIND.items()}
         found = pricing.as_table(prices_of(trial, variants))[1:]
         assert np.isfinite(found["high"]).all()
         losses = truth["delta"].between(found["low"], found["high"])
@@ -234,7 +235,7 @@ def test_intervals_cover_what_the_trained_models_would_show_on_endless_rows(prep
 def test_an_interval_covers_the_luck_of_sampling_where_that_is_nearly_all_the_luck(prepare):
     store = prepare(click_log(41_000), "1:40")
     trial = pricing.Trial(store)
-    prices = prices_of(trial, {seed: Variant(negatives=0.1, seed=3 * seed) for seed in range(50)})
+    prices = prices_of(trial, {seed: Variant(negatives=0.1, seed=DRAWS * seed) for seed in range(50)})
     table = pricing.as_table(prices)[1:]
     truth = table["delta"].mean()
     assert table.eval("low < @truth < high").mean() >= 0.9

@@ -1,11 +1,11 @@
 """A model's log loss and AUC on held-out rows, kept so that two models can be compared row by row.
 
-The rows are cut into up to 1,000 *runs* of neighbours, and only each run's sums are kept. A difference between two
+The rows are cut into up to 200 *runs* of neighbours, and only each run's sums are kept. A difference between two
 models is a sum over runs, so its spread over runs gives its standard error. That allows for neighbouring rows being
-alike, as those of one request are. For AUC, a row's term is its placement among the other class (DeLong's method).
+alike, as those of one visit are. For AUC, a row's term is its placement among the other class (DeLong's method).
 
 An interval holds the luck of which rows were held out. Where training rows were sampled it holds that luck too, which
-is about as large, from the spread of three draws. The training rows themselves are taken as given.
+is about as large, from the spread of five draws. The training rows themselves are taken as given.
 """
 
 import math
@@ -20,8 +20,8 @@ from numpy.typing import NDArray
 from ctrlab.util.native import get, kernel, put
 
 FEWEST_OF_A_CLASS = 30  # with fewer clicks, or fewer other rows, sums are too skewed for a normal interval
-DRAWS = 3  # `Difference.bounds` relies on this number
-_MOST_RUNS = 1000
+DRAWS = 5  # `_student` relies on this number
+_MOST_RUNS = 200  # few, so that a run outlasts a visit, but enough for a normal interval on half of them
 _LOW_HALF = 0xFFFFFFFF
 
 Sums = NDArray[np.float64]
@@ -34,8 +34,7 @@ class Difference(NamedTuple):
 
     def bounds(self, confidence: float = 0.95) -> tuple[float, float]:
         normal = NormalDist().inv_cdf((1 + confidence) / 2)
-        student = confidence * math.sqrt(2 / (1 - confidence**2))  # with two degrees of freedom
-        margin = math.hypot(normal * self.error, student * self.draw_error)
+        margin = math.hypot(normal * self.error, _student(confidence) * self.draw_error)
         return self.value - margin, self.value + margin
 
     def as_share_of(self, whole: float) -> "Difference":
@@ -110,6 +109,12 @@ class Scores:
         if min(clicks, self.rows[runs].sum() - clicks) < FEWEST_OF_A_CLASS:
             return math.inf
         return math.sqrt(np.square(terms).sum() * len(terms) / (len(terms) - 1))
+
+
+def _student(confidence: float) -> float:
+    """The half-width of Student's interval. With four degrees of freedom it has this closed form."""
+    root = math.sqrt(1 - confidence**2)
+    return 2 * math.sqrt(math.cos(math.acos(root) / 3) / root - 1)
 
 
 def _error_of_mean(values: Sequence[float]) -> float:

@@ -76,6 +76,29 @@ def test_savings_that_are_free_alone_are_not_advised_together_if_together_they_a
     assert advice.chosen.plan.choices == {"min_count": 10}
 
 
+def test_a_threshold_that_one_column_spoils_is_advised_without_that_column():
+    def truth(variant):
+        spoilt = variant.min_count and "c0" not in variant.ignore
+        return 0.3 if spoilt or {*variant.ignore} - {"c0"} else 0
+
+    advice = advice_on(MadeUp(truth, 1e-5), min_counts=[10], columns=4)
+    assert advice.chosen.plan.choices == {"min_count": 10, "ignore": ["c0"]}
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda trial: plans.menu(trial, 5, [], 0, [], []), "min_counts takes a list"),
+        (lambda trial: plans.menu(trial, [], [], 0, "[0.5]", []), "negative_shares takes a list"),
+        (lambda trial: plans.menu(trial, [], [], -1, [], []), "most_columns must be 0 or more"),
+        (lambda trial: plans.check_tolerance("0.2%"), "such as 0.002"),
+    ],
+)
+def test_a_mistaken_parameter_is_named(call, message):
+    with pytest.raises(ctrlab.UsageError, match=message):
+        call(MadeUp(None, 0))
+
+
 def test_a_plan_keeps_a_column():
     assert len(advice_on(MadeUp(lambda variant: 0, 1e-6), columns=4).chosen.plan.ignore) == 3
 
@@ -129,7 +152,7 @@ def results_on(frame, folder, tolerance=0.01):
     findings = study.Findings(task, prices, 16)
     judged = plans.judge(task.trial, prices, plans.draw_up(task.trial, prices, tolerance))
     advice = plans.advise(prices, judged, tolerance)
-    study.show_choices(page, findings)
+    study.show_choices(page, findings, tolerance)
     study.show_columns(page, findings)
     study.show_plans(page, findings, judged, tolerance)
     figures.show_frontier(page, findings, advice)
@@ -158,6 +181,17 @@ def test_a_leak_is_left_out_and_the_plan_holds_on_fresh_rows(tmp_path, monkeypat
     assert eval(last, names).loc["plan", "ids"] == frontier.loc["the plan", "ids"]
 
 
+def test_row_ids_are_left_out_and_a_misleading_threshold_is_explained(tmp_path):
+    log = click_log(10_000)
+    log["row"] = [f"r{number}" for number in log.index]
+    is_new = log["label"].eq(1) | (log.index >= 8000)  # while it is trained, only a click has a token of its own
+    log["history"] = np.where(is_new & (log.index % 4 == 0), log["row"], log["noise"])
+    task = choose_task(inputs_of(log, tmp_path))
+    assert task.trial.ignored == ("row",) and "`row` is left out" in task.introduction
+    prices = plans.Prices.of(task.trial, [Variant(min_count=2), Variant(min_count=100)])
+    assert "`min_count=2` costs more" in study.Findings(task, prices, 16).misleading_threshold(TOLERANCE)
+
+
 @pytest.mark.parametrize(
     ("change", "said"),
     [
@@ -183,7 +217,7 @@ def test_a_log_that_supports_no_advice(tmp_path, change, said):
 )
 def test_synthetic_rows_stand_in(tmp_path, change, why):
     task = choose_task(inputs_of(change(click_log(2000)), tmp_path))
-    assert why in task.introduction and task.data == "1,000 synthetic rows"
+    assert why in task.introduction and task.data == "20,000 synthetic rows"
 
 
 # Wide&Deep
@@ -196,6 +230,13 @@ def test_agreement_is_counted_in_pairs():
     assert found == dict(
         data="log", choices=4, alike=pytest.approx(5 / 6), seeds_alike=1, within=2, missed=1, worst=0.005
     )
+
+
+def test_the_docs_quote_the_recorded_agreement():
+    page = (deep.RECORDED.parent.parent / "docs/what-if.md").read_text()
+    for row in deep.summary(deep.recorded()).itertuples():
+        missed = f"{row.missed}, at " if row.missed else "none"
+        assert f"| {row.choices} | {row.alike:.0%} | {row.seeds_alike:.0%} | {row.within} | {missed}" in page
 
 
 def test_both_models_see_what_matters(tmp_path):

@@ -1,5 +1,6 @@
 """Notebook 09: the words and tables for what was found."""
 
+import itertools
 import json
 import math
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from ctrlab.analysis.paired import Difference
+from ctrlab.analysis.paired import FEWEST_OF_A_CLASS, Difference
 from ctrlab.analysis.pricing import Price
 from ctrlab.analysis.variants import KEYS, Variant
 from ctrlab.lab.page import Page
@@ -56,10 +57,10 @@ def _capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def _with_interval(difference: Difference, style: str) -> str:
+def _with_interval(difference: Difference, precision: str) -> str:
     low, high = difference.bounds()
-    interval = f"{low:{style}} to {high:{style}}" if math.isfinite(high) else "too few rows for an interval"
-    return f"{difference.value:{style}} ({interval})"
+    interval = f"{low:+z{precision}} to {high:+z{precision}}" if math.isfinite(high) else "no interval"
+    return f"{difference.value:+z{precision}} ({interval})"
 
 
 @dataclass(frozen=True)
@@ -80,12 +81,32 @@ class Findings:
     @property
     def baseline_text(self) -> str:
         baseline = self.prices.baseline
-        guessing = _with_interval(self.prices.loss_of_guessing, "+.1%")
+        tables = f" and has {baseline.ids:,} ids, whose embeddings would take {in_bytes(self.memory(baseline.ids))}"
+        guessing = self.prices.loss_of_guessing
+        scale = f"For a scale: guessing the click rate would change that loss by {_with_interval(guessing, '.1%')}."
+        too_few = (
+            f"They have {counted(baseline.scores.clicks.sum(), 'click')}. An interval needs {FEWEST_OF_A_CLASS} rows "
+            "with a click and as many without, so the prices below may be all luck."
+        )
+        return joined(
+            f"The baseline trains on {baseline.rows:,} rows{tables if baseline.ids else ''}.",
+            f"On {baseline.scores.rows.sum():,} held-out rows its AUC is {baseline.scores.auc:.3f}, and its log loss "
+            f"{baseline.scores.logloss:.4f}.",
+            too_few if math.isinf(guessing.error) else scale,
+        )
+
+    def misleading_threshold(self, tolerance: float) -> str:
+        """Empty unless keeping more tokens surely costs more, which needs explaining."""
+        scores = {choice: price.scores for choice, price in self.prices.singles.items() if choice.min_count}
+        pairs = itertools.combinations(scores, 2)  # the menu's thresholds rise
+        excess = {(lower, higher): scores[lower].logloss_less(scores[higher]).bounds()[0] for lower, higher in pairs}
+        if max(excess.values(), default=0) <= tolerance * self.prices.baseline.scores.logloss:
+            return ""
+        lower, higher = max(excess, key=excess.__getitem__)
         return (
-            f"The baseline trains on {baseline.rows:,} rows and has {baseline.ids:,} ids, whose embeddings would take "
-            f"{in_bytes(self.memory(baseline.ids))}. On {baseline.scores.rows.sum():,} held-out rows its AUC is "
-            f"{baseline.scores.auc:.3f}, and its log loss {baseline.scores.logloss:.4f}. For a scale: guessing the "
-            f"click rate for every row would change that loss by {guessing}."
+            f"`{label(lower)}` costs more than `{label(higher)}`, though it keeps more tokens. The unknown id learns "
+            "from rare tokens, and then stands for all new ones. That misleads where the two are unlike, as in a "
+            "column whose token changes after a click."
         )
 
     def _gain(self, price: Price) -> str:
@@ -102,7 +123,7 @@ class Findings:
     def _changes(self, price: Price) -> tuple[str, str]:
         """In log loss, and in AUC."""
         auc = price.scores.auc_less(self.prices.baseline.scores)
-        return _with_interval(self.prices.loss(price), "+.2%"), _with_interval(auc, "+.4f")
+        return _with_interval(self.prices.loss(price), ".2%"), _with_interval(auc, ".4f")
 
     def _cost(self, price: Price) -> str:
         loss, auc = self._changes(price)
@@ -116,9 +137,11 @@ class Findings:
 
     def _alone(self, price: Price, tolerance: float) -> str:
         low, high = self.prices.loss(price).bounds()
-        if high <= tolerance:
-            return "Within the tolerance, taken alone"
-        return "Beyond the tolerance" if low > tolerance else "Too few rows to tell"
+        if low > tolerance:
+            return "Beyond the tolerance"
+        if high <= tolerance and self.prices.has_learnt(tolerance):
+            return "Probably within the tolerance"  # not surely, as it is one of many
+        return "Too few rows to tell"
 
     def table(self, others: Sequence[tuple[str, str, Price]] = ()) -> pd.DataFrame:
         """A row for each (name, kind, price) and each single choice. `loss` is a share of the baseline's."""
@@ -146,20 +169,26 @@ class Findings:
     def plans_table(self, judged: Sequence[Judged], tolerance: float) -> pd.DataFrame:
         rows = []
         for one in judged:
-            name = ", ".join(map(label, plans.parts_of(one.plan)))
-            apart = sum(
-                self.prices.loss(self.prices.singles[part], plans.JUDGING).value for part in plans.parts_of(one.plan)
+            parts = plans.parts_of(one.plan)
+            apart = sum(self.prices.loss(self.prices.singles[part], plans.JUDGING).value for part in parts)
+            rows.append(
+                {
+                    "plan": ", ".join(map(label, parts)),
+                    "cost": percent(one.cost),
+                    "loss of its parts, added up": f"{apart:+z.2%}",
+                    "loss as a whole": f"{one.loss.value:+z.2%}",
+                    "at most": f"{one.at_most:+z.2%}" if math.isfinite(one.at_most) else "no bound",
+                    "within the tolerance": "surely" if one.at_most <= tolerance else "not surely",
+                }
             )
-            losses = [f"{loss:+.2%}" for loss in (apart, one.loss.value, one.at_most)]
-            rows.append((name, f"{one.cost:.0%}", *losses, "yes" if one.at_most <= tolerance else "no"))
-        return pd.DataFrame(rows, columns=["plan", "cost", "sum of its parts", "loss", "at most", "within"])
+        return pd.DataFrame(rows)
 
     def decisions(self, advice: Advice) -> pd.DataFrame:
         """What is advised, and then each single choice."""
         chosen = advice.chosen
         if chosen and not self.task.why_synthetic:
             confidence = (
-                f"{plans.CONFIDENCE:.0%} sure that a linear model's log loss changes by at most {chosen.at_most:+.2%}"
+                f"{plans.CONFIDENCE:.0%} sure that a linear model's log loss changes by at most {chosen.at_most:+z.2%}"
             )
             rows = [self._row(chosen.plan, chosen.price, confidence, advised=True)]
         else:
@@ -172,11 +201,11 @@ class Findings:
 
     def _why_not(self, advice: Advice) -> str:
         if self.task.why_synthetic:
-            return f"no saving can be priced, as the log {self.task.why_synthetic}"
+            return f"nothing can be priced, as the log {self.task.why_synthetic}"
         tolerance = _share(advice.tolerance)
         return {
             "no saving": f"each saving that was tried adds more than {tolerance} to the log loss",
-            "too few rows": "there are too few rows to tell whether any saving adds less than "
+            "too few rows": "there are too few rows to tell whether a saving adds less than "
             f"{tolerance} to the log loss",
             "nothing learnt": "there are too few rows to tell, or too little signal: the model is not surely "
             f"{tolerance} better than guessing the click rate",
@@ -186,16 +215,16 @@ class Findings:
         chosen = advice.chosen
         if not chosen or self.task.why_synthetic:
             return joined(f"{_NO_SAVING}: {self._why_not(advice)}.", self.task.left_out)
-        weights = (
-            f"Give each kept negative a weight of {1 / chosen.plan.negatives:.3g}." if chosen.plan.negatives else ""
-        )
+        auc = chosen.price.scores.auc_less(self.prices.baseline.scores)
+        negatives = chosen.plan.negatives
         return joined(
             f"{_capitalised(describe(chosen.plan))}.",
             f"On {self.task.data}, that is the cheapest plan tried which surely adds less than "
             f"{_share(advice.tolerance)} to the log loss. It gives {self._gain(chosen.price).replace('; ', ', and ')}.",
-            f"On rows that had no part in choosing it, the loss changes by {chosen.loss.value:+.2%}, and with "
-            f"{plans.CONFIDENCE:.0%} confidence by at most {chosen.at_most:+.2%}.",
-            weights,
+            f"On rows that had no part in choosing it, the loss changes by {chosen.loss.value:+z.2%}, and with "
+            f"{plans.CONFIDENCE:.0%} confidence by at most {chosen.at_most:+z.2%}.",
+            f"The AUC falls: it changes by {_with_interval(auc, '.4f')}." if auc.bounds()[1] < 0 else "",
+            f"Give each kept negative a weight of {1 / negatives:.3g}." if negatives else "",
             self.task.left_out,
         )
 
@@ -204,11 +233,9 @@ class Findings:
         is_too_good = self.prices.baseline.scores.auc >= _TOO_GOOD_AUC
         return joined(
             "The model predicts almost perfectly, so some columns may leak the label." if is_too_good else "",
-            "An interval holds the luck of the held-out rows and of sampling negatives.",
-            "It takes the training rows as given, and knows nothing of what changes after the log ends.",
+            "The prices hold for a log of this size, and know nothing of what changes after it ends.",
             "Recent rows are the last in the log's order.",
-            "Confirm a plan with your own model: the prices are those of a linear one after one pass,",
-            "which cannot see what columns mean together.",
+            "Confirm a plan with your own model: a linear one cannot see what columns mean together.",
         )
 
     def code(self, advice: Advice) -> str:
@@ -234,8 +261,11 @@ def record(page: Page, findings: Findings, advice: Advice) -> None:
     page.keep(**{key: choices.get(key) for key in KEYS}, verdict=advice.verdict if is_for_reader else "not priced")
 
 
-def show_choices(page: Page, findings: Findings) -> None:
-    page.table("choices", findings.readable("min_count", "buckets", "negatives", "recent"))
+def show_choices(page: Page, findings: Findings, tolerance: float) -> None:
+    table = findings.readable("min_count", "buckets", "negatives", "recent")
+    page.table("choices", table, show=not table.empty)
+    if explanation := findings.misleading_threshold(tolerance):
+        page.say(explanation)
 
 
 def show_columns(page: Page, findings: Findings) -> None:
@@ -255,5 +285,7 @@ def show_columns(page: Page, findings: Findings) -> None:
 
 def show_plans(page: Page, findings: Findings, judged: Sequence[Judged], tolerance: float) -> None:
     page.table("plans", findings.plans_table(judged, tolerance), show=bool(judged))
-    if not judged:
+    if not findings.prices.has_learnt(tolerance):
+        page.say("The baseline does not surely beat guessing by the tolerance, so any plan would look free.")
+    elif not judged:
         page.say("No saving is near enough to being surely within the tolerance, so there is no plan to judge.")

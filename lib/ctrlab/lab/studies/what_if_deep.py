@@ -83,6 +83,8 @@ def compare(task: Task, rows: int, columns: int, seeds: int) -> pd.DataFrame:
     trial = Trial(source.prepared(split=_SPLIT), task.row_ids)
     choices = _choices(trial, columns)
     prices = plans.Prices.of(trial, choices)
+    if not prices.has_learnt(0):
+        raise TooFewRowsError(f"on {source.rows:,} rows the linear model does not surely beat guessing")
     table = pd.DataFrame({"data": source.description, "choice": [label(choice) for choice in choices]})
     table["kind"] = [plans.kind_of(choice) for choice in choices]
     table["linear"] = [prices.loss(prices.singles[choice]).value for choice in choices]
@@ -146,7 +148,7 @@ def measure_here(page: Page, task: Task, rows: int, columns: int) -> pd.DataFram
         page.skip(what, f"the log {task.why_synthetic}" if rows else "`deep_rows` is 0")
         return None
     try:
-        return compare(task, rows, columns, seeds=1)
+        return compare(task, rows, columns, seeds=2)
     except TooFewRowsError as error:
         page.skip(what, str(error))
     except OneClassError:
@@ -156,13 +158,13 @@ def measure_here(page: Page, task: Task, rows: int, columns: int) -> pd.DataFram
 
 def _in_words(summaries: pd.DataFrame, where: str) -> str:
     shares = dict.fromkeys([percent(summaries["alike"].min()), percent(summaries["alike"].max())])
-    alike = f"{where}, it and Wide&Deep put {' to '.join(shares)} of the pairs of choices in the same order."
+    alike = f"{where}, the linear model and Wide&Deep order {' to '.join(shares)} of the pairs of choices alike."
     if not summaries["within"].any():
         return alike
     missed = summaries["missed"].sum()
     worst = f", with a loss of up to {summaries['worst'].max():+.2%}" if missed else ""
     within = counted(int(summaries["within"].sum()), "choice")
-    return f"{alike} Of {within} within the tolerance, Wide&Deep put {missed or 'none'} beyond it{worst}."
+    return f"{alike} Of {within} that seem within the tolerance, Wide&Deep puts {missed or 'none'} beyond it{worst}."
 
 
 def show_agreement(page: Page, here: pd.DataFrame | None, tolerance: float) -> str:
@@ -176,9 +178,9 @@ def show_agreement(page: Page, here: pd.DataFrame | None, tolerance: float) -> s
         "data": together["data"],
         "measured": together["measured"],
         "choices": together["choices"],
-        "pairs in the same order": together["alike"].map(percent),
-        "the same, between two seeds": together["seeds_alike"].map(percent, na_action="ignore"),
-        "within the tolerance": together["within"],
+        "pairs ordered alike": together["alike"].map(percent),
+        "by two seeds of Wide&Deep": together["seeds_alike"].map(percent, na_action="ignore"),
+        "choices within the tolerance": together["within"],
         "but not for Wide&Deep": together["missed"],
     }
     page.table("agreement_in_words", pd.DataFrame(readable))

@@ -8,36 +8,47 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, NamedTuple
 
 from ctrlab.analysis.paired import Difference
 from ctrlab.analysis.pricing import Price, Trial
 from ctrlab.analysis.variants import Variant
 from ctrlab.errors import UsageError
+from ctrlab.util.checks import whole_number
 
 CONFIDENCE = 0.95
 CHOOSING = slice(0, None, 2)  # of the runs of held-out rows, so that each half spans them all
 JUDGING = slice(1, None, 2)
-_BUDGETS = (0.25, 0.5, 1, 1.5, 2, 4)  # times the tolerance. Some are above 1, as a sum of upper bounds overstates.
+# Times the tolerance. Some are above 1, as a sum of upper bounds overstates.
+_BUDGETS = (0.5, 1, 2, 4)
+_BUDGETS_WITH_ALL_ROWS = (0.5, 1, 2)
 _WORTH = 0.01  # of the cost: one more choice must save this much to be worth its trouble
+_FEWEST_BUCKETS = 16
 
 Verdict = Literal["advised", "no saving", "too few rows", "nothing learnt"]
+Parts = tuple[Variant, ...]  # single choices
+
+
+def check_tolerance(tolerance: float) -> None:
+    if not isinstance(tolerance, int | float) or not 0 < tolerance < 1:
+        raise UsageError(f"tolerance is a share of the log loss between 0 and 1, such as 0.002, not {tolerance!r}")
 
 
 def menu(
     trial: Trial,
-    min_counts: Iterable[int],
-    hashed_shares: Iterable[float],
+    min_counts: Sequence[int],
+    hashed_shares: Sequence[float],
     most_columns: int,
-    negatives: Iterable[float],
-    recent: Iterable[float],
+    negatives: Sequence[float],
+    recent: Sequence[float],
     seed: int = 0,
 ) -> list[Variant]:
     """Variants of one choice each. A threshold or a hash that saves no more than the one before it is left out."""
     sizes = trial.ids(Variant())
-    thresholds = [{"min_count": count} for count in sorted(min_counts)]
+    thresholds = [{"min_count": count} for count in _rising("min_counts", min_counts)]
     mean_size = sum(sizes.values()) / max(1, len(sizes))
-    hashes = [{"buckets": _power_of_two(share * mean_size)} for share in sorted(hashed_shares, reverse=True)]
+    hashes = [{"buckets": _power_of_two(share * mean_size)} for share in _rising("hashed_shares", hashed_shares)[::-1]]
     choices: list[Mapping[str, object]] = []
     for ladder in (thresholds, hashes):
         fewest = sum(sizes.values())
@@ -48,14 +59,20 @@ def menu(
                 fewest = ids
     columns = sorted(usable_columns(trial), key=lambda name: -sizes.get(name, 0))
     if len(columns) > 1:
-        choices += [{"ignore": [name]} for name in columns[:most_columns]]
-    choices += [{"negatives": share} for share in sorted(negatives, reverse=True) if share != 1]
-    choices += [{"recent": share} for share in sorted(recent, reverse=True) if share != 1]
+        choices += [{"ignore": [name]} for name in columns[: whole_number("most_columns", most_columns, 0)]]
+    choices += [{"negatives": share} for share in _rising("negative_shares", negatives)[::-1] if share != 1]
+    choices += [{"recent": share} for share in _rising("recent_shares", recent)[::-1] if share != 1]
     return list(dict.fromkeys(Variant.of(choice, trial.columns, seed) for choice in choices))
 
 
+def _rising(name: str, values: Sequence[float]) -> list[float]:
+    if not isinstance(values, list | tuple) or not all(isinstance(value, int | float) for value in values):
+        raise UsageError(f"{name} takes a list of numbers, which may be empty, not {values!r}")
+    return sorted(values)
+
+
 def _power_of_two(most: float) -> int:
-    return 2 ** int(math.log2(max(2, most)))
+    return 2 ** int(math.log2(max(_FEWEST_BUCKETS, most)))
 
 
 def usable_columns(trial: Trial) -> list[str]:
@@ -95,6 +112,10 @@ class Prices:
         """The same, for giving every row the click rate."""
         return self.loss(Price(0, 0, self.baseline.scores.of_guessing()))
 
+    def has_learnt(self, tolerance: float) -> bool:
+        """Whether the baseline surely beats guessing by more than that. If not, any saving would look free."""
+        return self.loss_of_guessing.bounds()[0] > tolerance
+
     def memory_share(self, ids: float) -> float:
         return ids / self.baseline.ids if self.baseline.ids else 1
 
@@ -109,46 +130,69 @@ class Prices:
 def draw_up(trial: Trial, prices: Prices, tolerance: float) -> list[Variant]:
     """For each of a few budgets of loss, the cheapest combination whose parts' upper bounds add up to no more.
 
-    The best single choice is a candidate too, in case its companions turn out to be dear together.
+    Savings may turn out to be dear together, so plans that keep all rows compete too, as does the safest single choice.
     """
-    if not isinstance(tolerance, int | float) or not 0 < tolerance < 1:
-        raise UsageError(f"tolerance is a share of the log loss between 0 and 1, such as 0.002, not {tolerance!r}")
-    forecasts = sorted(_forecasts(trial, prices), key=lambda forecast: (forecast.cost, forecast.risk))
+    if not prices.has_learnt(tolerance):
+        return []
+    forecasts = sorted(_forecasts(trial, prices, tolerance), key=lambda forecast: (forecast.cost, forecast.risk))
+    with_all_rows = [forecast for forecast in forecasts if not (forecast.plan.negatives or forecast.plan.recent)]
     singles = [forecast for forecast in forecasts if forecast.plan in prices.singles]
+    safest_first = sorted(singles, key=lambda forecast: forecast.risk)
     found = []
-    for among, budget in [(singles, 1), *((forecasts, budget) for budget in _BUDGETS)]:
-        found += [forecast.plan for forecast in among if forecast.risk <= budget * tolerance][:1]
+    for among, budgets in [(forecasts, _BUDGETS), (with_all_rows, _BUDGETS_WITH_ALL_ROWS), (safest_first, [math.inf])]:
+        for budget in budgets:
+            found += [forecast.plan for forecast in among if forecast.risk < budget * tolerance][:1]
     return list(dict.fromkeys(found))
 
 
 class _Forecast(NamedTuple):
     plan: Variant
     cost: float
-    risk: float  # the sum of its parts' upper bounds, on the half for choosing
+    risk: float  # of a plan, the sum of its parts'
 
 
-def _forecasts(trial: Trial, prices: Prices) -> Iterator[_Forecast]:
-    """Of every combination: one vocabulary, the safest few columns to drop, a share of negatives and one of rows."""
-    saving = {choice: price for choice, price in prices.singles.items() if prices.saves(price)}
-    risks = {choice: max(0, prices.loss(price, CHOOSING).bounds()[1]) for choice, price in saving.items()}
+def _risk(prices: Prices, price: Price) -> float:
+    """The upper bound of its loss on the half for choosing. A gain does not pay for another choice's loss."""
+    return max(0, prices.loss(price, CHOOSING).bounds()[1])
 
-    def one_or_none(*kinds: str) -> list[tuple[Variant, ...]]:
-        return [(), *((choice,) for choice in saving if kind_of(choice) in kinds)]
 
-    drops = [choice for choice in saving if choice.ignore]
-    drops.sort(key=lambda drop: risks[drop] / (prices.baseline.ids - saving[drop].ids))
-    most_drops = min(len(drops), len(usable_columns(trial)) - 1)
-    safest_drops = [tuple(drops[:count]) for count in range(most_drops + 1)]
+def _forecasts(trial: Trial, prices: Prices, tolerance: float) -> Iterator[_Forecast]:
+    """Of every combination of smaller tables, a share of negatives and a share of recent rows."""
+    risks = {choice: _risk(prices, price) for choice, price in prices.singles.items() if prices.saves(price)}
+    sizes_of = cache(trial.ids)  # which passes over the vocabulary
+    of_rows = list(itertools.product(_one_or_none(risks, "negatives"), _one_or_none(risks, "recent")))
+    for of_tables, tables_risk in _smaller_tables(trial, prices, risks, tolerance):
+        sizes = sizes_of(_combined([part for part in of_tables if not part.ignore]))
+        dropped = _combined(of_tables).ignore
+        ids = sum(size for name, size in sizes.items() if name not in dropped)
+        for sampled, late in of_rows:
+            if parts := (*of_tables, *sampled, *late):
+                kept = math.prod(prices.singles[part].rows / prices.baseline.rows for part in parts)
+                cost = prices.cost(ids, kept * prices.baseline.rows) + _WORTH * len(parts)
+                yield _Forecast(_combined(parts), cost, tables_risk + sum(risks[part] for part in (*sampled, *late)))
 
-    for vocabulary in one_or_none("min_count", "buckets"):
-        sizes = trial.ids(_combined(vocabulary))
-        for dropped, sampled, late in itertools.product(safest_drops, one_or_none("negatives"), one_or_none("recent")):
-            if parts := (*vocabulary, *dropped, *sampled, *late):
-                plan = _combined(parts)
-                ids = sum(size for name, size in sizes.items() if name not in plan.ignore)
-                rows = prices.baseline.rows * math.prod(saving[part].rows / prices.baseline.rows for part in parts)
-                cost = prices.cost(ids, rows) + _WORTH * len(parts)
-                yield _Forecast(plan, cost, sum(risks[part] for part in parts))
+
+def _one_or_none(choices: Iterable[Variant], *kinds: str) -> list[Parts]:
+    return [(), *((choice,) for choice in choices if kind_of(choice) in kinds)]
+
+
+def _smaller_tables(
+    trial: Trial, prices: Prices, risks: Mapping[Variant, float], tolerance: float
+) -> Iterator[tuple[Parts, float]]:
+    """One vocabulary with the safest few columns dropped, and its risk."""
+    drops = [choice for choice in risks if choice.ignore]
+    drops.sort(key=lambda drop: risks[drop] / (prices.baseline.ids - prices.singles[drop].ids))
+    del drops[len(usable_columns(trial)) - 1 :]  # one must stay
+    for vocabulary in _one_or_none(risks, "min_count", "buckets"):
+        for count in range(len(drops) + 1):
+            parts = (*vocabulary, *drops[:count])
+            yield parts, sum(risks[part] for part in parts)
+
+    # One column can make a threshold dear, so a dear one is priced again without the columns that can be spared.
+    if spare := [drop for drop in drops if risks[drop] <= tolerance]:
+        retried = [(choice, *spare) for choice in risks if choice.min_count and risks[choice] > tolerance]
+        for parts, price in zip(retried, trial.price(list(map(_combined, retried))), strict=True):
+            yield parts, _risk(prices, price)
 
 
 def _combined(parts: Sequence[Variant]) -> Variant:
@@ -191,7 +235,7 @@ class Advice:
 def advise(prices: Prices, judged: Sequence[Judged], tolerance: float) -> Advice:
     if math.isinf(prices.loss_of_guessing.error):
         return Advice("too few rows", tolerance)
-    if prices.loss_of_guessing.bounds()[0] <= tolerance:  # any saving would look free
+    if not prices.has_learnt(tolerance):
         return Advice("nothing learnt", tolerance)
     within = [one for one in judged if one.at_most <= tolerance]
     if within:

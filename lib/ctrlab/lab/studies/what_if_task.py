@@ -9,8 +9,7 @@ from ctrlab.lab.wording import in_backticks, joined, leaks_left_out
 
 HOLD_OUT = 0.2
 _FEWEST_ROWS = 10
-_STAND_IN_ROWS = 20_000  # at most
-_FEWEST_STAND_IN_ROWS = 1000
+_STAND_IN_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def _row_ids(inputs: Inputs) -> list[str]:
 
 
 def _stand_in(inputs: Inputs, why: str) -> Task:
-    synthetic = inputs.synthetic(max(_FEWEST_STAND_IN_ROWS, min(inputs.rows, _STAND_IN_ROWS)))
+    synthetic = inputs.synthetic(_STAND_IN_ROWS)
     return Task(synthetic, Trial(synthetic.whole, hold_out=HOLD_OUT), why_synthetic=why)
 
 
