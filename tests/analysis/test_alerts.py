@@ -59,6 +59,14 @@ def test_a_fault_in_the_first_period_begins_there(week, tmp_path):
     assert alerts_of(week.prepare(tmp_path)) == [("unit", "price", 0), ("missing", "country", 0)]
 
 
+@pytest.mark.parametrize(("default", "days"), [(0, [4, 5, 6]), (999, [3]), (-1, [0])])
+def test_a_number_that_is_stuck_at_a_default_has_vanished(week, tmp_path, default, days):
+    week.rows.loc[week.rows["period"].isin(days), "visits"] = default
+    week.rows["is_weekend"] = (week.rows["period"] >= 5).astype(int)
+    week.dense.append("is_weekend")
+    assert alerts_of(week.prepare(tmp_path)) == [("vanishes", "visits", days[0])]
+
+
 def test_a_file_that_was_written_twice_is_no_new_traffic(week, tmp_path):
     rows = week.rows
     week.rows = pd.concat([rows, rows.query("period == 1").assign(period=7), rows.query("period == 4")])
@@ -111,7 +119,7 @@ def test_a_day_without_a_file_is_a_gap(week, tmp_path):
     week.rows["period"] += 20260301
     week.rows = week.rows.query("period != 20260304")
     (alert,) = ctrlab.profile(week.prepare(tmp_path)).alerts.itertuples()
-    assert (alert.kind, alert.period) == ("gap", 3) and "no file for 2026-03-04" in alert.message
+    assert (alert.kind, alert.period) == ("gap", 3) and "no rows for 2026-03-04" in alert.message
 
 
 def test_the_last_of_files_cut_by_size_may_be_short(week, tmp_path):
@@ -152,6 +160,14 @@ def test_a_campaign_that_follows_another_is_no_renaming(week, tmp_path, successi
     week.rows["campaign"] = campaign
     week.sparse.append("campaign")
     assert alerts_of(week.prepare(tmp_path)) == []
+
+
+@pytest.mark.parametrize(("new", "is_serious"), [("c7", False), ("C0", True)])
+def test_a_large_campaign_that_is_replaced_is_only_noted(week, tmp_path, new, is_serious):
+    week.rows["device"] = "c" + pd.Series(week.rows.index % 3).astype(str)
+    week.rows.loc[(week.rows["device"] == "c0") & (week.rows["period"] >= 4), "device"] = new
+    (alert,) = ctrlab.profile(week.prepare(tmp_path)).alerts.itertuples()
+    assert (alert.kind, alert.period, alert.serious) == ("renamed", 4, is_serious)
 
 
 def test_users_who_seldom_return_are_all_new_at_first(week, tmp_path):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from ctrlab.analysis.alert import Alert, named
 from ctrlab.analysis.column_alerts import column_alerts, unknown_alert
 from ctrlab.analysis.counting import Counted
-from ctrlab.analysis.period_alerts import click_rate_alerts, missing_alerts, unit_alerts, volume_alerts
+from ctrlab.analysis.period_alerts import click_rate_alerts, missing_alerts, stuck_alerts, unit_alerts, volume_alerts
 from ctrlab.analysis.repeat_alerts import repeat_alerts
 from ctrlab.analysis.tallies import NumberTally, Tally
 from ctrlab.analysis.token_alerts import renaming_alerts
@@ -25,7 +25,9 @@ def find_alerts(counted: Counted) -> list[Alert]:
 def _over_time(counted: Counted, tally: Tally) -> list[Alert]:
     alerts = list(missing_alerts(counted, tally))
     if isinstance(tally, NumberTally):
-        return [*alerts, *unit_alerts(counted, tally)]
+        stuck = list(stuck_alerts(counted, tally))
+        explained = {alert.period for alert in stuck}  # a default replaces missing values too, and has its own scale
+        return stuck + [alert for alert in [*alerts, *unit_alerts(counted, tally)] if alert.period not in explained]
     alerts += renaming_alerts(counted, tally)
     explains_unknown = any(alert.kind in ("renamed", "appears") for alert in alerts)
     if not explains_unknown and (unknown := unknown_alert(counted, tally)):

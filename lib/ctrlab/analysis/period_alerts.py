@@ -104,7 +104,7 @@ def _missing_dates(names: list[str]) -> Iterator[Alert]:
         first = dates[period - 1] + timedelta(1)
         last = dates[period] - timedelta(1)
         days = first if first == last else f"{first} to {last}"
-        yield Alert(None, period, "gap", True, f"The log has no file for {days}, though it has for the days around.")
+        yield Alert(None, period, "gap", True, f"The log has no rows for {days}, by the dates in its files' names.")
 
 
 def click_rate_alerts(counted: Counted) -> Iterator[Alert]:
@@ -173,6 +173,26 @@ def _absences(filled: Counts, sizes: Counts) -> list[list[int]]:
     is_partial &= usual - shares > 5 * np.median(np.abs(shares[is_present] - usual))
     is_partial = np.append(is_partial, False)  # for both ends
     return [[start - int(is_partial[start - 1]), stop + int(is_partial[stop])] for start, stop in runs]
+
+
+def stuck_alerts(counted: Counted, tally: NumberTally) -> Iterator[Alert]:
+    """A broken source often gives a default, such as 0, where it should give nothing."""
+    least, most, _ = tally.extremes.T
+    filled = tally.classes[:, MISSING + 1 :]
+    counts = filled.sum(axis=1)
+    is_stuck = (least == most) & (counts >= _FEWEST_VALUES)
+    varied = filled[least < most]
+    runs = _runs(is_stuck)
+    if not 1 <= len(runs) <= 3 or len(set(least[is_stuck])) > 1 or np.count_nonzero(varied.sum(axis=0)) < 3:
+        return  # such as a date, or a flag for the weekend
+    unusual_share = np.median(1 - varied.max(axis=1) / varied.sum(axis=1))
+    for start, stop in runs:
+        if unusual_share * counts[start:stop].sum() >= _FEWEST_VALUES:
+            message = (
+                f"{named(tally.name)} has no value but {least[start]:g} {counted.periods.phrase(start, stop)}, and "
+                f"varies {'before' if start else 'afterwards'}. That may be a default, given when its source is broken."
+            )
+            yield Alert(tally.name, start, "vanishes", True, message)
 
 
 def unit_alerts(counted: Counted, tally: NumberTally) -> Iterator[Alert]:

@@ -27,6 +27,7 @@ class _Renaming:
     old: int  # class
     new: int
     share: float
+    is_likely: bool  # or else one id may simply have followed another
 
 
 def renaming_alerts(counted: Counted, tally: TokenTally) -> Iterator[Alert]:
@@ -63,11 +64,12 @@ def renaming_alerts(counted: Counted, tally: TokenTally) -> Iterator[Alert]:
         new = _quoted(tally, tokens, renaming.new) or "a new one"
         if renaming.new == UNKNOWN:
             new = "a value that the vocabulary lacks"
+        cause = "It was probably renamed" if renaming.is_likely else "It was either renamed or replaced"
         message = (
             f"In {name}, {old} gives way to {new} {counted.periods.phrase(period, period + 1)}, on "
-            f"{percent(renaming.share)} of the rows. It was probably renamed, and a model takes the two for unrelated."
+            f"{percent(renaming.share)} of the rows. {cause}, and a model takes the two for unrelated."
         )
-        yield Alert(tally.name, period, "renamed", True, message)
+        yield Alert(tally.name, period, "renamed", renaming.is_likely, message)
 
 
 def _ends(shares: NDArray[np.float64], filled: Counts) -> NDArray[np.float64]:
@@ -126,10 +128,10 @@ def _renamings(
             misfits = np.abs(np.log(np.maximum(successors, 1e-9) / share))
             respelt = [new for new in np.flatnonzero(successors) if tokens and _is_respelt(tokens[old], tokens[new])]
             new = int(respelt[0] if respelt else misfits.argmin())
-            is_succession = bool(tokens) and _is_renumbered(tokens[old], tokens[new])
-            least = _LEAST_SHARE if is_small and not is_succession else _LEAST_SHARE_AMONG_MANY
+            is_category = is_small and not (tokens and _is_renumbered(tokens[old], tokens[new]))
+            least = _LEAST_SHARE if is_category else _LEAST_SHARE_AMONG_MANY
             if respelt or (misfits[new] < 0.35 and share >= least and not churns):
-                yield _Renaming(start, old, new, share)
+                yield _Renaming(start, old, new, share, bool(respelt) or is_category)
                 break
 
 

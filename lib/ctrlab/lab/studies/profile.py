@@ -149,7 +149,7 @@ def _some_of(names: list[str]) -> str:
 
 
 def decision(log: Log) -> str:
-    daily = "To check each new log, run `ctrlab profile STORE --strict`, which fails on a serious alert."
+    daily = "In a daily job, run `ctrlab profile STORE --strict`, which fails on a serious alert."
     if log.without_faults:
         return (
             f"To show the checks, {len(planted.FAULTS)} faults were planted in two synthetic weeks of an ads log, "

@@ -3,6 +3,7 @@
 import re
 import textwrap
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,13 @@ _WORDS = {
     "click_rate": "shift",
     "unknown": "unknown in later rows",
 }
-_MARK = {"marker": "o", "markersize": 7, "color": plots.RED, "markeredgecolor": "white", "linestyle": ""}
+_MARK: dict[str, Any] = {
+    "marker": "o",
+    "markersize": 7,
+    "color": plots.RED,
+    "markeredgecolor": "white",
+    "linestyle": "",
+}
 
 
 def _short_name(name: str, longest: int = _LONGEST_NAME) -> str:
@@ -58,8 +65,8 @@ def overview_table(log: Log) -> pd.DataFrame:
 
 def _write(axes: Axes, text: str, at: tuple[float, float], offset: tuple[float, float], align: str) -> None:
     box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.9, "boxstyle": "round,pad=0.15"}
-    style = {"fontsize": 8.5, "color": plots.RED, "ha": align, "va": "center", "bbox": box, "in_layout": False}
-    axes.annotate(text, at, offset, textcoords="offset points", **style)
+    label = axes.annotate(text, at, offset, textcoords="offset points", ha=align, va="center", in_layout=False)
+    label.set(fontsize=8.5, color=plots.RED, bbox=box)
 
 
 def _mark(axes: Axes, alerts: pd.DataFrame, heights: np.ndarray, rise: float = 0) -> None:
