@@ -52,8 +52,8 @@ class _Jump:
 
 def steadied(count: NDArray[np.number], total: NDArray[np.number]) -> tuple[Floats, Floats]:
     """Shares as angles, with their variances. An angle's sampling error is the same for any share, even 0."""
-    total = np.where(total > 0, total, np.nan)
-    return 2 * np.arcsin(np.sqrt(np.minimum(count / total, 1))), 1 / total
+    rows: Floats = np.where(total > 0, total, np.nan)
+    return 2 * np.arcsin(np.sqrt(np.minimum(count / rows, 1))), 1 / rows
 
 
 def episodes(
