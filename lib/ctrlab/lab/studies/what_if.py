@@ -163,8 +163,9 @@ class Findings:
         singles.sort(key=lambda single: -single[1].scores.logloss if single[0].ignore else 0)
         rows = []
         for choice, price in singles:
-            rows.append((label(choice), in_bytes(self.memory(price.ids)), price.rows, *self._changes(price)))
-        return pd.DataFrame(rows, columns=["choice", "embeddings", "rows", "change in log loss", "change in AUC"])
+            needs = f"{price.rows:,} rows" if choice.negatives or choice.recent else in_bytes(self.memory(price.ids))
+            rows.append((label(choice), needs, *self._changes(price)))
+        return pd.DataFrame(rows, columns=["choice", "needs", "change in log loss", "change in AUC"])
 
     def plans_table(self, judged: Sequence[Judged], tolerance: float) -> pd.DataFrame:
         rows = []
@@ -269,7 +270,7 @@ def show_choices(page: Page, findings: Findings, tolerance: float) -> None:
 
 
 def show_columns(page: Page, findings: Findings) -> None:
-    table = findings.readable("ignore").drop(columns="rows")
+    table = findings.readable("ignore")
     columns = len(plans.usable_columns(findings.task.trial))
     ends = table.drop(table.index[_COLUMNS_AT_AN_END:-_COLUMNS_AT_AN_END])
     page.table("columns", ends, show=not table.empty)
