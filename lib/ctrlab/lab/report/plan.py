@@ -32,7 +32,7 @@ _LEFT_OUT = {
         "None, if it only names or numbers the row",
         "Its values were counted on the whole log",
     ),
-    "constant": ("Less to store and load", "None", "Every row was checked"),
+    "constant": ("Less to store and load", "None, unless it varies in later logs", "Every row was checked"),
 }
 
 
