@@ -93,6 +93,17 @@ def test_a_figure_is_laid_out_for_a_phone_unless_its_labels_would_collide():
     assert narrowed(wide) is None
 
 
+def test_on_a_phone_a_strip_stays_low_and_the_legend_stays_with_its_panel():
+    wide, (blank,) = plots.canvas("Title")
+    blank.remove()
+    for panel, label in zip(wide.subplots(2, sharex=True, height_ratios=[1, 3]), [None, "drift"], strict=True):
+        panel.plot([0, 1], label=label)
+    wide.axes[1].legend()
+    strip, main = narrowed(wide).axes
+    assert strip.bbox.height < main.bbox.height / 2
+    assert strip.get_legend() is None and main.get_legend().get_visible()
+
+
 def test_twin_axes_are_not_taken_for_two_panels():
     figure, (axes,) = plots.canvas("Title")
     axes.twinx()

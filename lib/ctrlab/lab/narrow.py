@@ -20,6 +20,7 @@ from ctrlab.lab.point_labels import PointLabels
 _WIDTH = 4.2  # inches. At 360 pixels, 9 points become 11 pixels.
 _LEAST_PANEL_WIDTH = 1.2
 _LINE = 0.16  # inches for a line of text
+_STRIP = 1.1  # inches
 
 
 def narrowed(wide: Figure) -> Figure | None:
@@ -31,11 +32,13 @@ def narrowed(wide: Figure) -> Figure | None:
     for text in figure.texts:  # the title and the footnote
         text.set_fontsize(max(float(text.get_fontsize()), 8.5))
         lines += _wrap(text, 38 if text.get_fontweight() == "bold" else 62)
-    heights = [_narrow_panel(panel, figure.axes[0]) for panel in figure.axes]
+    strips = [panel for panel in figure.axes if _is_strip(panel)]
+    panels = [panel for panel in figure.axes if panel not in strips]
+    heights = [_STRIP if panel in strips else _narrow_panel(panel, panels[0]) for panel in figure.axes]
     rows = figure.add_gridspec(len(heights), 1, height_ratios=heights)
     for row, panel in enumerate(figure.axes):
         panel.set_subplotspec(rows[row])
-    lines += _one_legend_above(figure)
+    lines += _one_legend_above(figure, panels)
     figure.set_size_inches(_WIDTH, sum(heights) + _LINE * lines)
     figure.set_layout_engine("constrained", w_pad=0.1, h_pad=0.08)
     with warnings.catch_warnings():
@@ -49,6 +52,11 @@ def _is_plain_grid(figure: Figure) -> bool:
     places = {panel.get_subplotspec() for panel in figure.axes if panel.axison and panel.name == "rectilinear"}
     grids = {place.get_gridspec() for place in places if place}
     return len(places - {None}) == len(figure.axes) and len(grids) == 1 and not figure.subfigs
+
+
+def _is_strip(panel: Axes) -> bool:
+    """Whether it stands above another panel and uses that one's horizontal axis, so that it can stay as it is."""
+    return any(other.bbox.y1 < panel.bbox.y0 for other in panel.get_shared_x_axes().get_siblings(panel))
 
 
 def _wrap(text: Text, width: int) -> int:
@@ -86,9 +94,9 @@ def _narrow_panel(panel: Axes, first: Axes) -> float:
     return 0.9 + len(names) * _LINE * (0.5 + max([2, *map(len, wrapped)]))
 
 
-def _one_legend_above(figure: Figure) -> int:
+def _one_legend_above(figure: Figure, panels: list[Axes]) -> int:
     """Legends would cover the marks, and names in the margin take half the width. Returns the lines that it needs."""
-    top = next((panel for panel in figure.axes if panel.lines or panel.get_legend()), figure.axes[0])
+    top = next((panel for panel in panels if panel.lines or panel.get_legend()), panels[0])
     handles: dict[str, Any] = {}
     for legend in [*figure.legends, *(panel.get_legend() for panel in figure.axes)]:
         if legend:
