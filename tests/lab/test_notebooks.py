@@ -1,8 +1,11 @@
+import re
+
+import nbformat
 import pytest
 import yaml
 
 from ctrlab import UsageError
-from ctrlab.lab.notebooks import choose, parameters_for
+from ctrlab.lab.notebooks import choose, copy_notebooks, parameters_for
 
 NOTEBOOKS = choose()
 
@@ -15,6 +18,14 @@ def test_conventions(notebook):
         assert all(type(value) is type(notebook.defaults[name]) for name, value in overrides.items())
     for other in NOTEBOOKS:  # -p sets a name in every notebook that has it
         assert all(type(other.defaults.get(name, value)) is type(value) for name, value in notebook.defaults.items())
+
+
+def test_every_link_works_in_a_copy(tmp_path):
+    copy_notebooks(tmp_path / "mine")
+    cells = [cell for path in tmp_path.glob("mine/*.ipynb") for cell in nbformat.read(path, as_version=4).cells]
+    prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    links = re.findall(r"\]\((?!https://)([^)#]+)", prose)
+    assert links and [link for link in links if not (tmp_path / "mine" / link).exists()] == []
 
 
 def test_typed_parameters_take_the_kind_of_their_default():
