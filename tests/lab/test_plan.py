@@ -202,6 +202,13 @@ def test_a_leak_is_left_out_whichever_notebooks_run_and_the_title_stays(front_pa
     assert "does not mend" not in page
 
 
+def test_a_log_without_clicks_gets_its_report(front_pages):
+    pd.read_csv("log.csv").assign(click=0, dwell=1).to_csv("log.csv", index=False)
+    assert main([*REPORT, "--only", "03"]) == 0
+    page = Path("report/index.html").read_text()
+    assert "No row is a click" in page and "Leave out <code>dwell</code><" in page
+
+
 @pytest.mark.parametrize(
     ("days_with_slot", "sentence"),
     [

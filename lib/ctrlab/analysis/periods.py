@@ -100,7 +100,7 @@ def _files(store: Store) -> Periods:
             "with --force, or give a number of equal runs of rows, such as --by 24."
         )
     edges = np.cumsum([0, *store.manifest.get("file_rows", [store.manifest["rows"]])])
-    names = _short_names(paths)
+    names = short_names(paths)
     if len(store) < store.manifest["rows"]:  # a split keeps the files from its first row to its last
         edges = np.array([bisect_left(range(len(store)), edge, key=lambda row: store[row].row[0]) for edge in edges])
         with_rows = np.flatnonzero(np.diff(edges))
@@ -109,7 +109,7 @@ def _files(store: Store) -> Periods:
     return Periods("file", names, edges, np.arange(len(names)))
 
 
-def _short_names(paths: list[str]) -> list[str]:
+def short_names(paths: list[str]) -> list[str]:
     """Without the folders that they share, since a profile is passed on."""
     shared = os.path.commonpath([Path(path).parent for path in paths])
     return [Path(path).relative_to(shared).as_posix() for path in paths]

@@ -103,9 +103,10 @@ def _follow_coverage(plan: Plan, values: Mapping[str, Any]) -> None:
 def _follow_alerts(plan: Plan, alerts: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> None:
     """Columns stay if they are all that is left, as `prepare` needs one."""
     ignored = list(plan.settings.get("ignore", []))
+    of_columns = [alert for alert in alerts if alert["column"] is not None]  # a constant label names none
     decisions = []
     for kind, reasons in _LEFT_OUT.items():
-        named = [alert["column"] for alert in alerts if alert["kind"] == kind and alert["column"] not in ignored]
+        named = [alert["column"] for alert in of_columns if alert["kind"] == kind and alert["column"] not in ignored]
         if named and set(columns).difference(ignored, named):
             ignored += named
             decisions.append(_advised(f"Leave out {in_backticks(named)}", *reasons))
