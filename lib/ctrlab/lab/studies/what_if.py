@@ -16,7 +16,7 @@ from ctrlab.lab.page import Page
 from ctrlab.lab.studies import what_if_plans as plans
 from ctrlab.lab.studies.phrases import counted, in_bytes, joined, percent
 from ctrlab.lab.studies.what_if_plans import Advice, Judged, Prices
-from ctrlab.lab.studies.what_if_task import Task, hold_out
+from ctrlab.lab.studies.what_if_task import HOLD_OUT, Task
 from ctrlab.lab.wording import in_backticks
 from ctrlab.util.checks import whole_number
 
@@ -205,7 +205,7 @@ class Findings:
             return f"nothing can be priced, as the log {self.task.why_synthetic}"
         tolerance = _share(advice.tolerance)
         return {
-            "no saving": f"each saving that was tried adds more than {tolerance} to the log loss",
+            "no saving": f"each sizeable saving that was tried adds more than {tolerance} to the log loss",
             "too few rows": "there are too few rows to tell whether a saving adds less than "
             f"{tolerance} to the log loss",
             "nothing learnt": "there are too few rows to tell, or too little signal: the model is not surely "
@@ -246,8 +246,7 @@ class Findings:
         arguments = ["store", json.dumps({"plan": advice.chosen.plan.choices}, ensure_ascii=False)]
         if self.task.trial.ignored:
             arguments.append(f"ignore={json.dumps(self.task.trial.ignored, ensure_ascii=False)}")
-        if held_out := hold_out(self.task.source):
-            arguments.append(f"hold_out={held_out}")
+        arguments.append(f"hold_out={HOLD_OUT}")
         if advice.chosen.plan.seed:
             arguments.append(f"seed={advice.chosen.plan.seed}")
         opening = 'store = ctrlab.Store("prepared")  # in the folder of the report'

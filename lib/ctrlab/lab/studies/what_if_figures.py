@@ -11,6 +11,7 @@ from ctrlab.lab.page import Page
 from ctrlab.lab.studies.phrases import in_bytes, joined, percent
 from ctrlab.lab.studies.what_if import Findings
 from ctrlab.lab.studies.what_if_plans import Advice
+from ctrlab.lab.studies.what_if_task import HELD_OUT_IN_WORDS
 
 _KINDS = {  # name, colour and marker
     "min_count": ("min_count", plots.BLUE, "o"),
@@ -124,7 +125,7 @@ def _title(findings: Findings, advice: Advice) -> str:
     within = f"within {100 * advice.tolerance:.3g}% of the log loss"
     if not advice.chosen:
         return {
-            "no saving": f"No saving stays {within}",
+            "no saving": f"No sizeable saving stays {within}",
             "too few rows": f"Too few rows to tell which savings stay {within}",
             "nothing learnt": "The model learns too little from these rows to price a saving",
         }[advice.verdict]
@@ -144,7 +145,7 @@ def show_frontier(page: Page, findings: Findings, advice: Advice) -> None:
     table = findings.table(marked)
     intervals = "with paired 95% intervals" if table["high"].notna().any() else "which is too small for intervals"
     note = joined(
-        f"Logistic regression after one pass, scored on {findings.task.held_out}, {intervals}.",
+        f"Logistic regression after one pass, scored on {HELD_OUT_IN_WORDS}, {intervals}.",
         f"Memory is {findings.embedding_dim} float32 values an id." if table["bytes"].any() else "",
         "The loss axis is logarithmic beyond twice the tolerance.",
         findings.task.left_out,

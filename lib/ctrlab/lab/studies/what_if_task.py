@@ -7,7 +7,8 @@ from ctrlab.analysis.variants import Variant
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.wording import in_backticks, joined, leaks_left_out
 
-HOLD_OUT = 0.2
+HOLD_OUT = 0.2  # a notebook's whole store has no split
+HELD_OUT_IN_WORDS = "the last fifth"
 _FEWEST_ROWS = 10
 _STAND_IN_ROWS = 20_000
 
@@ -25,10 +26,6 @@ class Task:
         return self.source.whole_description
 
     @property
-    def held_out(self) -> str:
-        return "the last fifth" if hold_out(self.source) else "the `val` split"
-
-    @property
     def left_out(self) -> str:
         """Empty if every column is used."""
         row_ids = ""
@@ -41,11 +38,7 @@ class Task:
     @property
     def introduction(self) -> str:
         stand_in = self.why_synthetic and f"Your log {self.why_synthetic}, so synthetic rows stand in for it."
-        return joined(stand_in, f"Choices are priced on {self.data}, with {self.held_out} held out.", self.left_out)
-
-
-def hold_out(source: Inputs) -> float | None:
-    return None if "val" in source.whole.splits else HOLD_OUT
+        return joined(stand_in, f"Choices are priced on {self.data}, with {HELD_OUT_IN_WORDS} held out.", self.left_out)
 
 
 def _row_ids(inputs: Inputs) -> list[str]:
@@ -67,15 +60,13 @@ def choose_task(inputs: Inputs) -> Task:
     whole = inputs.whole
     if not whole.labelled:
         return _stand_in(inputs, "has no label")
-    if whole.splits and "train" not in whole.splits:
-        return _stand_in(inputs, "has no rows for training")
-    if len(whole.split("train") if whole.splits else whole) < _FEWEST_ROWS:
+    if len(whole) < _FEWEST_ROWS:
         return _stand_in(inputs, f"has fewer than {_FEWEST_ROWS} rows to train on")
     leaks = inputs.leaks
     row_ids = _row_ids(inputs)
     if {*whole.dense_names, *whole.sparse_names} <= {*leaks, *row_ids}:
         return _stand_in(inputs, "has no column to learn from, besides any that leak the label or name the row")
-    trial = Trial(whole, [*leaks, *row_ids], hold_out(inputs))
+    trial = Trial(whole, [*leaks, *row_ids], HOLD_OUT)
     try:
         trial.price([Variant()])
     except OneClassError:
