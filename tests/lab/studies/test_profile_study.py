@@ -47,6 +47,16 @@ def test_a_users_names_stay_text(tmp_path):
     assert "planted" not in results["tables"] and "synthetic" not in results["data"]
 
 
+def test_a_long_name_is_cut_and_the_choice_between_two_equal_columns_is_left_open(tmp_path):
+    leak = "seconds that the visitor spent on the page of the advertiser after the click"
+    rows = clean_log(1, 2000, 1, calm=True).rows
+    rows = rows.assign(twin=rows["device"], **{leak: rows["click"]})
+    results = results_on({"log.csv": rows}, tmp_path, label="click", dense=[leak], sparse=["device", "twin", "item"])
+    assert [alert["kind"] for alert in results["tables"]["alerts"]] == ["leak", "duplicate"]
+    assert f"Leave out `{leak}`." in results["decision"]  # notebook 09 may drop either twin
+    assert results["figures"][0]["title"] == "seconds that the visitor…dvertiser after the click gives the label away"
+
+
 def test_three_rows_without_a_label(tmp_path):
     results = results_on(
         {"log.csv": pd.DataFrame({"site": list("abb"), "ad": list("cde")})}, tmp_path, sparse="site,ad"

@@ -156,7 +156,7 @@ def decision(log: Log) -> str:
             f"and the profile names {_named_faults(log)}. {daily}"
         )
     alerts = log.found.alerts
-    useless = alerts.loc[alerts["kind"].isin(["leak", "row_id", "constant", "duplicate"]), "column"].dropna().tolist()
+    useless = alerts.loc[alerts["kind"].isin(["leak", "row_id", "constant"]), "column"].dropna().tolist()
     has_bad_periods = (alerts["serious"] & alerts["period"].notna()).any()
     return joined(
         f"{headline(log)}.",

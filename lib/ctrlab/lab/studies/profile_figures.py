@@ -1,7 +1,6 @@
 """Notebook 00's figures: the log period by period, and each column's power to predict."""
 
 import re
-import textwrap
 from itertools import takewhile
 from typing import Any
 
@@ -41,11 +40,15 @@ _MARK: dict[str, Any] = {
 }
 
 
-def _short_name(name: str, longest: int = _LONGEST_NAME) -> str:
+def _shortened(name: str, longest: int) -> str:
     """Names often differ only at their ends."""
     name = " ".join(name.split())
     half = longest // 2
-    return plots.literal(name if len(name) <= longest else f"{name[: half - 1]}…{name[-half:]}")
+    return name if len(name) <= longest else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def _short_name(name: str, longest: int = _LONGEST_NAME) -> str:
+    return plots.literal(_shortened(name, longest))
 
 
 def unusual_drift(periods: pd.DataFrame) -> pd.Series:
@@ -219,7 +222,7 @@ def show_power(page: Page, log: Log) -> None:
     leaks = int(table["leaks"].sum())
     title = "No column was found to give the label away"
     if leaks:
-        first = textwrap.shorten(table["column"].iloc[0], 60, placeholder="One column")
+        first = _shortened(table["column"].iloc[0], 50)
         title = f"{leaks} columns give the label away" if leaks > 1 else f"{first} gives the label away"
     note = "Held-out rows are scored by the click rate that their value has in the other rows."
     if len(table) > _MOST_COLUMNS:
