@@ -30,6 +30,7 @@ from ctrlab.logs.keys import (
     string_buffers,
     string_keys,
 )
+from ctrlab.util.memory import zeroed_words
 from ctrlab.util.native import copy, get, get_word, inlined, kernel, prefetch, put, put_word, shift_right
 from ctrlab.util.splitmix import GOLDEN
 
@@ -138,7 +139,7 @@ class TokenTable:
             slots *= 2
         if 2 * slots > len(self._slots):
             old = self._slots
-            self._slots = np.zeros(2 * slots, np.int64)
+            self._slots = zeroed_words(2 * slots)
             _move(old, self._slots)
 
     def _pairs(self) -> Words:

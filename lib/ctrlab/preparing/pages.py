@@ -14,7 +14,7 @@ import numpy as np
 
 from ctrlab.logs.tokens import Ids
 from ctrlab.preparing.parts import write_at
-from ctrlab.store.gather import prefer_huge_pages
+from ctrlab.util.memory import prefer_huge_pages
 
 HUGE_PAGE = 2 << 20  # bytes
 _POPULATE_WRITE = 23  # a request to Linux, for which Python has no name

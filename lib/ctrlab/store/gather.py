@@ -4,23 +4,16 @@ The time goes to cache misses, so rows are requested well ahead, and to translat
 huge pages where the system can. Pages of 4 KiB make a gather up to twice as slow.
 """
 
-import mmap
-from contextlib import suppress
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
+from ctrlab.util.memory import prefer_huge_pages
 from ctrlab.util.native import copy, get, kernel, prefetch
+
+__all__ = ["gather", "prefer_huge_pages"]  # the second was released from here
 
 _AHEAD = 16  # rows
 _LINE = 16  # 4-byte words in a cache line
-
-
-def prefer_huge_pages(mapping: Any) -> None:
-    """Ask that what this `mmap.mmap` reads from disk be cached in huge pages. Only Linux knows the request."""
-    with suppress(AttributeError, OSError):
-        mapping.madvise(mmap.MADV_HUGEPAGE)
 
 
 @kernel

@@ -17,11 +17,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from ctrlab.errors import DataError, UsageError
 from ctrlab.store.batch import Batch, row_numbers
-from ctrlab.store.gather import gather, prefer_huge_pages
+from ctrlab.store.gather import gather
 from ctrlab.store.manifest import Manifest, damaged, open_current
 from ctrlab.store.preview import preview
 from ctrlab.store.vocab import Vocab
 from ctrlab.util.files import PathLike, digest, local_path
+from ctrlab.util.memory import prefer_huge_pages
 from ctrlab.util.showing import Shown, Summary
 
 ROWS_FILE = "rows.npy"
