@@ -29,8 +29,13 @@ def kernel(function: _Function) -> _Function:
 
 
 def inlined(function: _Function) -> _Function:
-    """A small step of a kernel. Merged into its caller, it is spared counting references to the arrays it is given."""
-    return cast(_Function, numba.njit(nogil=True, cache=True, error_model="numpy", forceinline=True)(function))
+    """A small step of a kernel, merged into its caller. It cannot make or return an array.
+
+    Without `_nrt=False` it would count references to the arrays that it is given, and each count is an atomic
+    instruction, which stalls the processor until all earlier writes are done.
+    """
+    compile_step = numba.njit(nogil=True, cache=True, error_model="numpy", forceinline=True, _nrt=False)
+    return cast(_Function, compile_step(function))
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:

@@ -1,0 +1,18 @@
+import numba
+import numpy as np
+
+from ctrlab.logs import tokens
+from ctrlab.logs.keys import Keys, string_array, string_keys
+
+
+def test_the_search_for_a_long_token_counts_no_references():
+    """Each count is an atomic instruction, and they cost more than the search itself."""
+    keys = Keys.of_text(*string_keys(string_array(np.array([0, 12]), np.frombuffer(b"a long token", np.uint8))))
+    words = np.zeros(8, np.int64)
+    # Code that comes from numba's cache cannot be inspected.
+    step = numba.jit(**tokens._probe_long.targetoptions)(tokens._probe_long.py_func)
+    assert step(words, 62, words, np.zeros(8, np.uint8), keys.words[0], keys.long.text, keys.long.hashes[0]) % 2 == 0
+    code = step.inspect_llvm(step.signatures[0])
+    own_code = code[code.index("\ndefine ") :].split("\n}\n")[0]
+    assert "_probe_long" in own_code
+    assert "NRT_incref" not in own_code and "atomicrmw" not in own_code
