@@ -1,5 +1,8 @@
+import ast
+
 import numba
 import numpy as np
+from conftest import ROOT
 
 from ctrlab.logs import tokens
 from ctrlab.logs.keys import Keys, string_array, string_keys
@@ -16,3 +19,14 @@ def test_the_search_for_a_long_token_counts_no_references():
     own_code = code[code.index("\ndefine ") :].split("\n}\n")[0]
     assert "_probe_long" in own_code
     assert "NRT_incref" not in own_code and "atomicrmw" not in own_code
+
+
+def test_steps_return_only_numbers():
+    """numba does not refuse a step that returns one of its arguments, and would free that array too early."""
+    trees = [ast.parse(file.read_text(encoding="utf-8")) for file in (ROOT / "lib/ctrlab").rglob("*.py")]
+    functions = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+    steps = [function for function in functions if "inlined" in map(ast.unparse, function.decorator_list)]
+    assert steps
+    for step in steps:
+        returned = ast.unparse(step.returns).removeprefix("tuple[").removesuffix("]").split(", ")
+        assert set(returned) <= {"None", "bool", "int", "float", "np.float32"}, step.name

@@ -29,10 +29,11 @@ def kernel(function: _Function) -> _Function:
 
 
 def inlined(function: _Function) -> _Function:
-    """A small step of a kernel, merged into its caller. It cannot make or return an array.
+    """A small step of a kernel, merged into its caller. It returns only numbers, and makes no array.
 
     Without `_nrt=False` it would count references to the arrays that it is given, and each count is an atomic
-    instruction, which stalls the processor until all earlier writes are done.
+    instruction, which stalls the processor until all earlier writes are done. The price is that an array which it
+    returned, even an argument, would be freed too early, and that a kernel which it calls can make none either.
     """
     compile_step = numba.njit(nogil=True, cache=True, error_model="numpy", forceinline=True, _nrt=False)
     return cast(_Function, compile_step(function))
