@@ -35,7 +35,8 @@ def inlined(function: _Function) -> _Function:
     instruction, which stalls the processor until all earlier writes are done. The price is that an array which it
     returned, even an argument, would be freed too early, and that a kernel which it calls can make none either.
     """
-    compile_step = numba.njit(nogil=True, cache=True, error_model="numpy", forceinline=True, _nrt=False)
+    private_options: dict[str, Any] = {"_nrt": False}  # numba's type stubs leave it out
+    compile_step = numba.njit(nogil=True, cache=True, error_model="numpy", forceinline=True, **private_options)
     return cast(_Function, compile_step(function))
 
 
