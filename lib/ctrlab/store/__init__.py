@@ -2,11 +2,11 @@
 
 - `prepared` and `textlog` are the two sources of rows, and `batch` is what they give;
 - `vocab` turns tokens into ids and back;
-- `manifest`, `token_files` and `checksums` are the files, which docs/formats.md describes.
+- `manifest`, `records`, `kept`, `token_files` and `checksums` are the files, which docs/formats.md describes.
 """
 
-from ctrlab.store.batch import Batch, RowError, row_numbers
+from ctrlab.store.batch import Batch, EventBatch, Ragged, RowError, row_numbers
 from ctrlab.store.prepared import Store, record_dtype
 from ctrlab.store.prepared import _reopen as _reopen  # pickles name it here
 
-__all__ = ["Batch", "RowError", "Store", "record_dtype", "row_numbers"]
+__all__ = ["Batch", "EventBatch", "Ragged", "RowError", "Store", "record_dtype", "row_numbers"]

@@ -17,6 +17,34 @@ class Batch(NamedTuple):
     row: Any  # int64 [n], positions in the whole log
 
 
+class Ragged:
+    """A list of ids for each row, read as a `RaggedTensor` is. Row `i` has the values from offset `i` to the next."""
+
+    def __init__(self, values: Any, offsets: Any) -> None:
+        self._values = values
+        self._offsets = offsets
+
+    def values(self) -> Any:
+        """int32"""
+        return self._values
+
+    def offsets(self) -> list[Any]:
+        """One level of nesting: int64 [n + 1], from 0."""
+        return [self._offsets]
+
+
+class EventBatch(NamedTuple):
+    """The rows of a log that has more than `Batch` can hold. What the log lacks is None."""
+
+    label: Any  # float32 [n], or [n, labels] if there are several
+    dense: Any
+    sparse: Any
+    row: Any
+    weight: Any = None  # float32 [n]
+    time: Any = None  # int64 [n], microseconds since 1970 in UTC
+    lists: Any = None  # a `Ragged` for each list's name
+
+
 class RowError(UsageError, IndexError):
     """A row number outside the source."""
 

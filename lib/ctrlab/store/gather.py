@@ -7,11 +7,13 @@ huge pages where the system can. Pages of 4 KiB make a gather up to twice as slo
 import numpy as np
 from numpy.typing import NDArray
 
+from ctrlab.logs.description import MAX_LIST
 from ctrlab.util.memory import prefer_huge_pages
-from ctrlab.util.native import copy, get, kernel, prefetch
+from ctrlab.util.native import copy, get, get_word, kernel, prefetch, put
 
-__all__ = ["gather", "prefer_huge_pages"]  # the second was released from here
+__all__ = ["SLACK", "gather", "gather_events", "gather_items", "prefer_huge_pages"]  # the last was released from here
 
+SLACK = 16  # items that `gather_items` may write past a list's end
 _AHEAD = 16  # rows
 _LINE = 16  # 4-byte words in a cache line
 
@@ -40,3 +42,71 @@ def gather(
             copy(label, i, records, start, 1)
         copy(dense, i * dense_width, records, start + label_width, dense_width)
         copy(sparse, i * sparse_width, records, start + label_width + dense_width, sparse_width)
+
+
+@kernel
+def gather_events(
+    records: NDArray[np.int32],
+    rows: NDArray[np.int64],
+    shape: tuple[int, ...],
+    label: NDArray[np.float32],
+    dense: NDArray[np.float32],
+    weight: NDArray[np.float32],
+    time: NDArray[np.int64],
+    first_items: NDArray[np.int64],
+    offsets: NDArray[np.int64],
+    sparse: NDArray[np.int32],
+) -> None:
+    """The same for records of any `RecordShape`. The lengths of each list are summed into its row of `offsets`."""
+    dense_at, weight_at, time_at, first_item_at, lengths_at, sparse_at, width = shape
+    offsets[:, 0] = 0
+    for i in range(len(rows)):
+        if i + _AHEAD < len(rows):
+            ahead = get(rows, i + _AHEAD) * width
+            for word in range(0, width, _LINE):
+                prefetch(records, ahead + word)
+            prefetch(records, ahead + width - 1)
+        start = get(rows, i) * width
+        for k in range(dense_at):
+            copy(label, i * dense_at + k, records, start + k, 1)
+        copy(dense, i * (weight_at - dense_at), records, start + dense_at, weight_at - dense_at)
+        if len(weight):
+            copy(weight, i, records, start + weight_at, 1)
+        if len(time):
+            put(time, i, get_word(records, start + time_at))
+        if len(first_items):
+            put(first_items, i, get_word(records, start + first_item_at))
+        for k in range(len(offsets)):
+            at = k * (len(rows) + 1) + i
+            length = min(get(records, start + lengths_at + k) & 0x7FFFFFFF, MAX_LIST)  # it comes from a file
+            put(offsets, at + 1, get(offsets, at) + length)
+        copy(sparse, i * (width - sparse_at), records, start + sparse_at, width - sparse_at)
+
+
+@kernel
+def gather_items(
+    items: NDArray[np.int32],
+    first_items: NDArray[np.int64],
+    offsets: NDArray[np.int64],
+    starts: NDArray[np.int64],
+    values: NDArray[np.int32],
+) -> bool:
+    """Copy each list's items into `values`, from its own start on. False if a row names items that are not there."""
+    rows = len(first_items)
+    for i in range(rows):
+        ahead = get(first_items, min(i + _AHEAD, rows - 1))
+        prefetch(items, ahead)
+        prefetch(items, ahead + _LINE)
+        item = get(first_items, i)
+        for k in range(len(starts)):
+            offset = get(offsets, k * (rows + 1) + i)
+            length = get(offsets, k * (rows + 1) + i + 1) - offset
+            if item < 0 or item > len(items) - length:
+                return False
+            if length <= SLACK and item + SLACK <= len(items):
+                # A fixed size needs no call and no branch on the length. The next row overwrites the excess.
+                copy(values, get(starts, k) + offset, items, item, SLACK)
+            else:
+                copy(values, get(starts, k) + offset, items, item, length)
+            item += length
+    return True

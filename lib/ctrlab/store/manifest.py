@@ -12,15 +12,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ctrlab.errors import DataError
+from ctrlab.logs.description import Description
 from ctrlab.store.checksums import crc32
 from ctrlab.util.files import replacing
 
 NAME = "manifest.json"
 FORMAT = "ctrlab-store"
-VERSION = 1
+VERSION = 2  # the newest. A store that version 1 can hold is still written in that.
 DATA_FOLDER = re.compile(r"store-[0-9a-f]{16}")
 SPLIT_NAMES = ("train", "val", "test")
-_OUR_BEGINNING = re.compile(rf'{{\s*"format": "{FORMAT}",\s*"version": {VERSION},'.encode())
+_OUR_BEGINNING = re.compile(rf'{{\s*"format": "{FORMAT}",\s*"version": [1-{VERSION}],'.encode())
 _BEFORE_OWN_CRC = b', "manifest_crc32": '
 _MOST_SOURCES_INDENTED = 100  # indenting is for people, and takes ten times as long
 
@@ -67,7 +68,9 @@ def read_manifest(folder: Path) -> Manifest:
     if has_checksums(manifest) and not _fits_own_crc(manifest, text):
         raise damaged(folder / NAME, "differs from its checksum")
     try:
-        is_sound = _has_its_types(manifest) and _vocab_fits(manifest) and _splits_fit(manifest)
+        is_sound = (
+            _has_its_types(manifest) and _columns_fit(manifest) and _vocab_fits(manifest) and _splits_fit(manifest)
+        )
     except (LookupError, TypeError):
         is_sound = False
     if not is_sound:
@@ -80,6 +83,19 @@ def read_manifest(folder: Path) -> Manifest:
         if found != size:
             raise damaged(file, f"has {found:,} bytes, not {size:,}")
     return manifest
+
+
+def description_of(manifest: Manifest) -> Description:
+    """That of an older store follows from its columns."""
+    if "description" in manifest:
+        return Description.from_json(manifest["description"])
+    labels = (manifest["sources"][0]["layout"]["label"],) if manifest["labelled"] else ()
+    return Description(labels, tuple(manifest["dense"]), tuple(manifest["sparse"]))
+
+
+def column_setting(vocab: dict[str, Any], column: str, setting: str) -> Any:
+    """A column's `min_count`, `buckets` or `edges`, from the manifest's `vocab`."""
+    return vocab.get("by_column", {}).get(column, {}).get(setting, vocab.get(setting))
 
 
 def is_ours(text: bytes) -> bool:
@@ -134,16 +150,24 @@ def _has_its_types(manifest: Manifest) -> bool:
     )
 
 
+def _columns_fit(manifest: Manifest) -> bool:
+    description = description_of(manifest)
+    columns = (bool(description.labels), list(description.dense), list(description.sparse_names))
+    fits_version = manifest["version"] > 1 or description.fits_format_1
+    return fits_version and columns == (manifest["labelled"], manifest["dense"], manifest["sparse"])
+
+
 def _vocab_fits(manifest: Manifest) -> bool:
-    """Whether each sparse column has a name of its own and a size in each generation, which buckets must match."""
-    names = manifest["sparse"]
+    """Whether each vocabulary has a name of its own and a size in each generation, which buckets must match."""
+    names = description_of(manifest).vocabularies
     vocab = manifest["vocab"]
     for sizes in vocab["generations"]:
         if len(sizes) != len(names) or not all(isinstance(size, int) for size in sizes):
             return False
-    newest = vocab["generations"][-1]
-    buckets_fit = vocab["buckets"] is None or all(size == vocab["buckets"] + 2 for size in newest)
-    return buckets_fit and len(set(names)) == len(names)
+    for name, size in zip(names, vocab["generations"][-1], strict=True):
+        if column_setting(vocab, name, "buckets") not in (None, size - 2):
+            return False
+    return len(set(names)) == len(names)
 
 
 def _splits_fit(manifest: Manifest) -> bool:
@@ -182,7 +206,7 @@ def _without_own_crc(manifest: Manifest) -> bytes:
 
 
 def write_manifest(folder: Path, contents: Manifest, sync: bool) -> None:
-    manifest = {"format": FORMAT, "version": VERSION, **contents}
+    manifest = {"format": FORMAT, "version": 1, **contents}  # unless they state another
     others = _without_own_crc(manifest)
     text = others.removesuffix(b"}") + _BEFORE_OWN_CRC + b"%d}" % crc32(others)
     if len(manifest["sources"]) <= _MOST_SOURCES_INDENTED:

@@ -5,7 +5,6 @@ readable when a later `prepare` replaces the folder's contents. No row number re
 one from the store's own files.
 """
 
-import io
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,22 +15,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ctrlab.errors import DataError, UsageError
-from ctrlab.store.batch import Batch, row_numbers
-from ctrlab.store.gather import gather
+from ctrlab.store.batch import row_numbers
+from ctrlab.store.kept import KEPT_FILE, Kept
 from ctrlab.store.manifest import Manifest, damaged, open_current
 from ctrlab.store.preview import preview
+from ctrlab.store.records import ROWS_FILE, Records, mapped, record_dtype
 from ctrlab.store.vocab import Vocab
 from ctrlab.util.files import PathLike, digest, local_path
-from ctrlab.util.memory import prefer_huge_pages
 from ctrlab.util.showing import Shown, Summary
 
-ROWS_FILE = "rows.npy"
-_NPY_PREFIX = 10  # bytes before the text of a .npy's header: the magic, and the text's length
-
-
-def record_dtype(labelled: bool, dense: int, sparse: int) -> np.dtype[Any]:
-    label = [("label", "<f4")] if labelled else []
-    return np.dtype([*label, ("dense", "<f4", (dense,)), ("sparse", "<i4", (sparse,))])
+__all__ = ["ROWS_FILE", "Store", "mapped", "record_dtype"]  # the others were released from here
 
 
 class Store(Shown):
@@ -51,11 +44,13 @@ class Store(Shown):
         self.fingerprint: str = manifest["fingerprint"]
         self.vocab = Vocab(self.path, manifest)
 
-        dtype = record_dtype(self.labelled, len(self.dense_names), len(self.sparse_names))
-        records = mapped(self.file, dtype, manifest["rows"])
-        self._records = records.view(np.int32).reshape(len(records), -1)
+        self._records = Records(folder, manifest)
+        self.description = self._records.description
+        self.label_names = list(self.description.labels)
+        self.list_names = [column.name for column in self.description.lists]
+        self._kept = Kept(folder / KEPT_FILE, manifest["rows"]) if self.description.keep else None
         self._splits = {name: _rows_of(split, folder) for name, split in manifest["splits"].items()}
-        self._rows: range | NDArray[np.int64] = range(len(records))
+        self._rows: range | NDArray[np.int64] = range(len(self._records))
         self._split_name: str | None = None
 
     @property
@@ -83,16 +78,12 @@ class Store(Shown):
     def __len__(self) -> int:
         return len(self._rows)
 
-    def __getitem__(self, rows: ArrayLike | slice) -> Batch:
+    def __getitem__(self, rows: ArrayLike | slice) -> Any:
         return self.take(rows)
 
-    def take(self, rows: ArrayLike | slice) -> Batch:
-        numbers = self._in_whole_log(row_numbers(rows, len(self)))
-        label = np.empty(len(numbers), np.float32)
-        dense = np.empty((len(numbers), len(self.dense_names)), np.float32)
-        sparse = np.empty((len(numbers), len(self.sparse_names)), np.int32)
-        gather(self._records, numbers, label, dense, sparse)
-        return Batch(label if self.labelled else None, dense, sparse, numbers)
+    def take(self, rows: ArrayLike | slice) -> Any:
+        """A `Batch`, or an `EventBatch` from a store of format 2."""
+        return self._records.take(self._in_whole_log(row_numbers(rows, len(self))))
 
     def _in_whole_log(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
         """Turns row numbers of this split into those of the log, in place where it can."""
@@ -111,8 +102,8 @@ class Store(Shown):
             return
         # It is only advice. A later `prepare` may have removed the file, and a damaged split is for `take` to report.
         with suppress(OSError, OverflowError), open(self.file, "rb") as file:
-            header_bytes = os.fstat(file.fileno()).st_size - self._records.nbytes
-            row_bytes = self._records.strides[0]
+            header_bytes = os.fstat(file.fileno()).st_size - self._records.words.nbytes
+            row_bytes = self._records.words.strides[0]
             for start, stop in ranges:
                 first = int(self._rows[start])
                 end = int(self._rows[stop - 1]) + 1
@@ -139,28 +130,6 @@ def _rows_of(split: dict[str, Any], folder: Path) -> range | NDArray[np.int64]:
     if "file" in split:
         return mapped(folder / split["file"], np.dtype(np.int64), split["rows"])
     return range(split["start"], split["start"] + split["rows"])
-
-
-def mapped(file: Path, dtype: np.dtype[Any], length: int) -> NDArray[Any]:
-    """The `.npy` that the manifest describes.
-
-    Its header is compared and not parsed: `np.load` reads it with `ast`, which can fail on threads in Python 3.11.
-    """
-    expected = io.BytesIO()
-    header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": (length,)}
-    np.lib.format.write_array_header_1_0(expected, header)
-    with open(file, "rb") as opened:
-        magic = opened.read(np.lib.format.MAGIC_LEN)
-        text = opened.read(int.from_bytes(opened.read(2), "little"))
-        offset = opened.tell()
-        # Releases of NumPy may pad the text differently.
-        has_its_text = text.rstrip() == expected.getvalue()[_NPY_PREFIX:].rstrip()
-        has_its_size = os.fstat(opened.fileno()).st_size == offset + length * dtype.itemsize
-        if magic != np.lib.format.magic(1, 0) or not has_its_text or not has_its_size:
-            raise damaged(file, "is not the array that the manifest describes")
-        array = np.memmap(opened, dtype, "r", offset, (length,))
-    prefer_huge_pages(array.base)
-    return np.asarray(array)
 
 
 def _reopen(path: Path, fingerprint: str, split: str | None) -> Store:

@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike, NDArray
 from ctrlab.errors import DataError, UsageError
 from ctrlab.logs.keys import Keys
 from ctrlab.logs.tokens import Bytes, Ids, TokenTable, Words, string_buffers
-from ctrlab.store.manifest import Manifest, damaged, open_current
+from ctrlab.store.manifest import Manifest, column_setting, damaged, description_of, open_current
 from ctrlab.store.token_files import TokenFile, arrow_integers, column_file, recorded_crc
 from ctrlab.util.files import PathLike, local_path, replacing
 from ctrlab.util.native import get, kernel
@@ -144,7 +144,7 @@ class UnknownColumnError(UsageError, KeyError):
 
 
 class Vocab(Shown, Mapping[str, Column]):
-    """Columns by name, in the order of `Batch.sparse`."""
+    """The sparse columns by name, in the order of `Batch.sparse`. A list's name gives the vocabulary of its items."""
 
     def __init__(self, path: PathLike, manifest: Manifest | None = None) -> None:
         """`path` is the folder of a store."""
@@ -159,14 +159,17 @@ class Vocab(Shown, Mapping[str, Column]):
         self.folder: Path = self.path / manifest["data"]
         self.facts: dict[str, Any] = manifest["vocab"]
         self.fingerprint: str = self.facts["fingerprint"]
+        self.description = description_of(manifest)
         self._stored: dict[str, Column] = {}
-        for position, name in enumerate(manifest["sparse"]):
+        for position, name in enumerate(self.description.vocabularies):
             file = column_file(self.folder, position)
-            column = Column(name, file, self.facts["buckets"], recorded_crc(manifest.get("crc32", {}), file))
+            buckets = column_setting(self.facts, name, "buckets")
+            column = Column(name, file, buckets, recorded_crc(manifest.get("crc32", {}), file))
             if len(column) != self.facts["generations"][-1][position]:
                 raise damaged(file, "does not have as many tokens as the manifest says")
             self._stored[name] = column
-        self._columns = self._stored  # fewer of them, or in another order, after `select`
+        self._columns = {name: self._stored[name] for name in manifest["sparse"]}  # until `select` chooses others
+        self._lists = {column.name: self._stored[column.vocab] for column in self.description.lists}
 
     def select(self, names: Sequence[str]) -> "Vocab":
         """These of the store's columns, in this order. The fingerprint, the ids and the table ids stay the store's."""
@@ -179,8 +182,11 @@ class Vocab(Shown, Mapping[str, Column]):
         return selected
 
     def __getitem__(self, name: str) -> Column:
+        if name in self._lists:
+            return self._lists[name]
         if name not in self._columns:
-            raise UnknownColumnError(f"the vocabulary has no column {name!r}: it has {', '.join(self._columns)}")
+            names = ", ".join([*self._columns, *self._lists])
+            raise UnknownColumnError(f"the vocabulary has no column {name!r}: it has {names}")
         return self._columns[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -230,7 +236,9 @@ class Vocab(Shown, Mapping[str, Column]):
         """One table for serving, with `column`, `token`, `id`, `table_id` and `count`. An unknown token is null."""
         import pyarrow.parquet as pq
 
-        if self.facts["buckets"]:
+        columns = {**self, **{column.name: column for column in self._lists.values()}}
+        with_tokens = {name: column for name, column in columns.items() if not column.buckets}
+        if self.facts["buckets"] and not with_tokens:
             raise UsageError(f"hashed columns have no tokens: an id is 2 + crc32(token) % {self.facts['buckets']}")
         file = local_path(path)
         if file.is_dir():
@@ -238,7 +246,7 @@ class Vocab(Shown, Mapping[str, Column]):
         file.parent.mkdir(parents=True, exist_ok=True)
         reserved = pa.array(["", None], pa.large_string())
         with replacing(file) as draft, pq.ParquetWriter(draft, _EXPORTED) as writer:
-            for name, column in self.items():
+            for name, column in with_tokens.items():
                 ids = np.arange(len(column), dtype=np.int32)
                 tokens = pa.concat_arrays([reserved, column.tokens[RESERVED:]])
                 fields = [pa.repeat(name, len(ids)), tokens, ids, self._table_ids(ids, [name]), column.counts]

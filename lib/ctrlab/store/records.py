@@ -1,0 +1,149 @@
+"""A store's rows as they lie in its files, and any of them taken by number.
+
+A *record* is a row as 4-byte words: labels | dense | weight | time | first item | list lengths | sparse. A store has
+only the fields that it needs, and format 1 has at most a label, dense and sparse. The items of a row's lists lie
+together in a file of their own, so a random row costs two trips to memory however many lists it has.
+"""
+
+import io
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ctrlab.logs.description import Description
+from ctrlab.store.batch import Batch, EventBatch, Ragged
+from ctrlab.store.gather import SLACK, gather, gather_events, gather_items
+from ctrlab.store.manifest import Manifest, damaged, description_of
+from ctrlab.util.memory import prefer_huge_pages
+
+ROWS_FILE = "rows.npy"
+ITEMS_FILE = "items.npy"
+_NPY_PREFIX = 10  # bytes before the text of a .npy's header: the magic, and the text's length
+
+
+@dataclass(frozen=True)
+class RecordShape:
+    """The word at which each field begins. The labels begin at 0, and a field ends where the next begins."""
+
+    dense: int
+    weight: int
+    time: int
+    first_item: int
+    lengths: int
+    sparse: int
+    width: int
+
+    @classmethod
+    def of(cls, description: Description) -> Self:
+        dense = len(description.labels)
+        weight = dense + len(description.dense)
+        time = weight + (1 if description.weight else 0)
+        first_item = time + (2 if description.time else 0)
+        lengths = first_item + (2 if description.lists else 0)
+        sparse = lengths + len(description.lists)
+        return cls(dense, weight, time, first_item, lengths, sparse, sparse + len(description.sparse_names))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        fields: list[Any] = []
+        if self.dense:
+            fields.append(("label", "<f4", (self.dense,) if self.dense > 1 else ()))
+        fields.append(("dense", "<f4", (self.weight - self.dense,)))
+        if self.time > self.weight:
+            fields.append(("weight", "<f4"))
+        if self.first_item > self.time:
+            fields.append(("time", "<i8"))
+        if self.sparse > self.lengths:
+            fields += [("first_item", "<i8"), ("lengths", "<i4", (self.sparse - self.lengths,))]
+        return np.dtype([*fields, ("sparse", "<i4", (self.width - self.sparse,))])
+
+
+def record_dtype(labelled: bool, dense: int, sparse: int) -> np.dtype[Any]:
+    """Of format 1."""
+    end = labelled + dense
+    return RecordShape(int(labelled), end, end, end, end, end, end + sparse).dtype
+
+
+class Records:
+    """Every row of a store. The caller checks row numbers; what the files say of lists is checked here."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.description = description_of(manifest)
+        self.has_events: bool = manifest["version"] > 1
+        self.shape = RecordShape.of(self.description)
+        self.file = folder / ROWS_FILE
+        self.fields = mapped(self.file, self.shape.dtype, manifest["rows"])
+        self.words = self.fields.view(np.int32).reshape(len(self.fields), -1)
+        if self.description.lists:
+            self._items = mapped(folder / ITEMS_FILE, np.dtype(np.int32), manifest["items"])
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def take(self, rows: NDArray[np.int64]) -> Batch | EventBatch:
+        shape = self.shape
+        label = np.empty((len(rows), shape.dense) if shape.dense > 1 else len(rows), np.float32)
+        dense = np.empty((len(rows), shape.weight - shape.dense), np.float32)
+        sparse = np.empty((len(rows), shape.width - shape.sparse), np.int32)
+        if not self.has_events:
+            gather(self.words, rows, label, dense, sparse)
+            return Batch(label if shape.dense else None, dense, sparse, rows)
+
+        description = self.description
+        weight = np.empty(len(rows) if description.weight else 0, np.float32)
+        time = np.empty(len(rows) if description.time else 0, np.int64)
+        first_items = np.empty(len(rows) if description.lists else 0, np.int64)
+        offsets = np.empty((len(description.lists), len(rows) + 1), np.int64)
+        starts = tuple(vars(shape).values())
+        gather_events(self.words, rows, starts, label.reshape(-1), dense, weight, time, first_items, offsets, sparse)
+        return EventBatch(
+            label if description.labels else None,
+            dense,
+            sparse,
+            rows,
+            weight if description.weight else None,
+            time if description.time else None,
+            self._lists(first_items, offsets) if description.lists else None,
+        )
+
+    def _lists(self, first_items: NDArray[np.int64], offsets: NDArray[np.int64]) -> dict[str, Ragged]:
+        sizes = offsets[:, -1]
+        ends = np.cumsum(sizes + SLACK)
+        starts = ends - SLACK - sizes
+        values = np.empty(ends[-1], np.int32)
+        if not gather_items(self._items, first_items, offsets, starts, values):
+            raise damaged(self.file, "names items that the store does not have")
+        lists = {}
+        for column, start, size, its_offsets in zip(self.description.lists, starts, sizes, offsets, strict=True):
+            lists[column.name] = Ragged(values[start : start + size], its_offsets)
+        return lists
+
+
+def mapped(file: Path, dtype: np.dtype[Any], length: int) -> NDArray[Any]:
+    """The `.npy` that the manifest describes.
+
+    Its header is compared and not parsed: `np.load` reads it with `ast`, which can fail on threads in Python 3.11.
+    """
+    expected = io.BytesIO()
+    write_header(expected, dtype, length)
+    with open(file, "rb") as opened:
+        magic = opened.read(np.lib.format.MAGIC_LEN)
+        text = opened.read(int.from_bytes(opened.read(2), "little"))
+        offset = opened.tell()
+        # Releases of NumPy may pad the text differently.
+        has_its_text = text.rstrip() == expected.getvalue()[_NPY_PREFIX:].rstrip()
+        has_its_size = os.fstat(opened.fileno()).st_size == offset + length * dtype.itemsize
+        if magic != np.lib.format.magic(1, 0) or not has_its_text or not has_its_size:
+            raise damaged(file, "is not the array that the manifest describes")
+        array = np.memmap(opened, dtype, "r", offset, (length,))
+    prefer_huge_pages(array.base)
+    return np.asarray(array)
+
+
+def write_header(file: Any, dtype: np.dtype[Any], length: int) -> None:
+    header = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": (length,)}
+    np.lib.format.write_array_header_1_0(file, header)
