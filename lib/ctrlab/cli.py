@@ -17,10 +17,7 @@ _OWN_PARSERS = {
     "train": "ctrlab.widedeep.command",
     "federate": "ctrlab.federated.command",
 }
-_PREPARE_OPTIONS = (
-    "split", "split_by", "segment_rows", "seed", "min_count", "max_size", "vocab", "extend", "buckets", "threads",
-    "force", "sync",
-)  # fmt: skip
+_NOT_SETTINGS = ("run", "logs", "out", "scheduler")  # every other flag of `prepare` is an argument of that name
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -98,34 +95,44 @@ def _add_report_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_prepare_options(parser: argparse.ArgumentParser) -> None:
+    """A flag that is not given is None, so that it does not override --config."""
     add = parser.add_argument
     add("logs", nargs="+", metavar="LOG", help="files, patterns or folders")
     add("--out", required=True, metavar="DIR")
+    add("--config", metavar="FILE", help="these settings as YAML, which `ctrlab init` writes; flags override it")
     add("--threads", type=count, metavar="N", help="default: all cores")
     add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, over a shared file system")
-    add("--force", action="store_true", help="build the store again, even if it seems up to date")
-    add("--no-sync", dest="sync", action="store_false", help="do not wait until the store is on the disk")
+    add("--force", action="store_true", default=None, help="build the store again, even if it seems up to date")
+    add("--no-sync", dest="sync", action="store_false", default=None, help="do not wait until the store is on the disk")
 
     add = parser.add_argument_group("split").add_argument
     add("--split", metavar="8:1:1", help="proportions of train, val and test; only train is counted")
-    add("--split-by", default="time", choices=["time", "segment", "row", "file"], help="default: time")
+    add("--split-by", choices=["time", "segment", "row", "file"], help="default: time")
     add("--segment-rows", type=count, metavar="N", help="default: 204,800, or 1%% of a smaller log")
-    add("--seed", type=count, default=0, metavar="S", help="for a split by segment or row")
+    add("--seed", type=count, metavar="S", help="for a split by segment or row")
 
     add = parser.add_argument_group("vocabulary").add_argument
     add("--min-count", type=count, metavar="K", help="rarer tokens share id 1 (default: 1)")
     add("--max-size", type=count, metavar="N", help="most ids in a column")
     add("--vocab", metavar="DIR", help="encode with the vocabulary of this store")
-    add("--extend", action="store_true", help="add this log's tokens to --vocab, keeping its ids")
+    add("--extend", action="store_true", default=None, help="add this log's tokens to --vocab, keeping its ids")
     add("--buckets", type=count, metavar="N", help="hash each column into N ids, with no vocabulary")
     _add_layout_options(parser)
+
+    add = parser.add_argument_group("more roles").add_argument
+    add("--positive", metavar="VALUE", help="what counts as a click: a value (yes) or a test ('>=4')")
+    add("--time", metavar="COLUMN", help="when each row happened; a split by time follows it")
+    add("--time-format", metavar="FORMAT", help="seconds, milliseconds and so on, or a pattern such as %%d/%%m/%%Y")
+    add("--weight", metavar="COLUMN", help="how much each row counts")
+    add("--keep", nargs="+", action="extend", metavar="COLUMNS", help="stored as they are, such as a row's id")
+    add("--lists", nargs="+", action="extend", metavar="COLUMNS", help="cells of several tokens, joined by |")
 
 
 def _add_layout_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
         "layout", "Criteo and Avazu are recognised. COLUMNS are names, patterns (C*), or positions from 0 (1-13)."
     )
-    group.add_argument("--label", metavar="COLUMN")
+    group.add_argument("--label", metavar="COLUMN", help="or several, as in click,conversion")
     for role in ("dense", "sparse", "ignore"):
         group.add_argument(f"--{role}", nargs="+", action="extend", metavar="COLUMNS")
     group.add_argument("--delimiter", metavar="CHARACTER")
@@ -136,13 +143,17 @@ def _add_layout_options(parser: argparse.ArgumentParser) -> None:
 def _layout(args: argparse.Namespace) -> dict[str, Any]:
     from ctrlab.logs.layout import LAYOUT_OPTIONS
 
+    return {name: value for name, value in _given(args).items() if name in LAYOUT_OPTIONS}
+
+
+def _given(args: argparse.Namespace) -> dict[str, Any]:
     given = {}
-    for name in LAYOUT_OPTIONS:
-        value = getattr(args, name)
-        if isinstance(value, list):
-            value = ",".join(value)  # so that `--dense a b` and `--dense a,b` are the same
-        if value is not None:
+    for name, value in vars(args).items():
+        if value is not None and name not in _NOT_SETTINGS:
             given[name] = value
+    for name in ("dense", "sparse", "ignore", "keep", "lists"):
+        if name in given:
+            given[name] = ",".join(given[name])  # so that `--dense a b` and `--dense a,b` are the same
     return given
 
 
@@ -163,9 +174,8 @@ def _report(args: argparse.Namespace) -> None:
 def _prepare(args: argparse.Namespace) -> None:
     from ctrlab.logs.files import shell_order
 
-    settings = {name: getattr(args, name) for name in _PREPARE_OPTIONS} | _layout(args)
     with _cluster(args.scheduler) if args.scheduler else nullcontext() as client:
-        store = ctrlab.prepare(shell_order(args.logs), args.out, client=client, **settings)
+        store = ctrlab.prepare(shell_order(args.logs), args.out, client=client, **_given(args))
     print(f"{args.out}: {_describe(store)}")
 
 

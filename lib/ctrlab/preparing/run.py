@@ -22,6 +22,7 @@ from ctrlab.logs.layout import Layout
 from ctrlab.logs.plain import TOO_LONG
 from ctrlab.logs.roles import ColumnChoice
 from ctrlab.preparing import counted, folder
+from ctrlab.preparing.config import configurable
 from ctrlab.preparing.cutting import PART_BYTES, Part, cluster_part_bytes, cut_into_parts
 from ctrlab.preparing.data_warnings import data_warnings
 from ctrlab.preparing.fingerprints import store_fingerprint, vocab_fingerprint
@@ -47,6 +48,7 @@ from ctrlab.util.progress import progress, say
 from ctrlab.util.threads import thread_count
 
 
+@configurable
 def prepare(
     logs: Logs,
     out: PathLike,
@@ -57,6 +59,7 @@ def prepare(
     seed: int = 0,
     threads: int | None = None,
     *,
+    config: PathLike | None = None,
     label: str | int | None = None,
     dense: ColumnChoice = None,
     sparse: ColumnChoice = None,
@@ -115,7 +118,7 @@ def prepare(
 
 def _warn(messages: Iterable[str]) -> None:
     for message in messages:
-        warnings.warn(message, DataWarning, stacklevel=3)
+        warnings.warn(message, DataWarning, stacklevel=4)
 
 
 def _reading_options_without_effect(

@@ -1,7 +1,9 @@
 """Checks of users' settings. An error names the setting."""
 
 import argparse
+import difflib
 import operator
+from collections.abc import Iterable
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -34,3 +36,10 @@ def count_argument(text: str) -> int:
     except ArithmeticError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+
+
+def did_you_mean(written: str, right: Iterable[str]) -> str:
+    """A sentence to append to a message, with its leading space. Empty if nothing is near."""
+    by_lower_case = {word.lower(): word for word in right}
+    nearest = difflib.get_close_matches(written.lower(), by_lower_case, 1)
+    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
