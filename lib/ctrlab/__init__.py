@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ctrlab.loading.waiting import timed
     from ctrlab.logs.synthetic import synth
     from ctrlab.preparing import prepare, verify
-    from ctrlab.store import Batch, Store
+    from ctrlab.store import Batch, EventBatch, Store
     from ctrlab.store.textlog import TextLog
     from ctrlab.store.vocab import Vocab
 
@@ -25,6 +25,7 @@ __all__ = [
     "DataError",
     "DataWarning",
     "Error",
+    "EventBatch",
     "Store",
     "TextLog",
     "UsageError",
@@ -40,6 +41,7 @@ __all__ = [
 _HOMES = {
     "Batch": "store",
     "Batches": "loading.batches",
+    "EventBatch": "store",
     "Store": "store",
     "TextLog": "store.textlog",
     "Vocab": "store.vocab",

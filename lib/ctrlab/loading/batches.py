@@ -7,8 +7,7 @@ the rank and the step: threads and DataLoader workers never change one, and none
 This loader needs any row by its number. The feature datasets are a second one, for files that decode only in order.
 """
 
-import itertools
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -21,6 +20,7 @@ from ctrlab import shuffle as orders
 from ctrlab.errors import UsageError
 from ctrlab.loading import advice, batches_state
 from ctrlab.loading.callers import Caller
+from ctrlab.loading.cutting import cut, stage
 from ctrlab.loading.dense import signed_log
 from ctrlab.loading.devices import Placement, check_device
 from ctrlab.loading.legs import EpochProgress, Leg
@@ -29,7 +29,7 @@ from ctrlab.loading.resuming import Start, State
 from ctrlab.loading.sharding import Ranks, find_worker, in_worker
 from ctrlab.loading.under_accelerate import advise_on_division
 from ctrlab.shuffle import RowNumbers
-from ctrlab.store import Batch
+from ctrlab.store import Batch, EventBatch
 from ctrlab.util.checks import whole_number
 from ctrlab.util.showing import Shown, Summary
 from ctrlab.util.threads import prefetched, thread_count
@@ -46,7 +46,7 @@ class Source(Protocol):
 
     def __len__(self) -> int: ...
 
-    def take(self, rows: RowNumbers, /) -> Batch: ...
+    def take(self, rows: RowNumbers, /) -> Batch | EventBatch: ...
 
 
 class _Job(NamedTuple):
@@ -54,9 +54,10 @@ class _Job(NamedTuple):
     batches: int
 
 
-class Batches(Shown, Loader[Batch]):
+class Batches(Shown, Loader[Any]):
     """This rank's batches of an epoch. All ranks together get each row once, in the same number of steps.
 
+    A batch is of the kind that the source gives, a `Batch` or an `EventBatch`, with tensors for its arrays.
     `shuffle` is None, "reservoir", "block" or "global"; `buffer_size` is the rows that the middle two mix.
     `dense` is "log", for sign(x) * log(1 + |x|) with 0 where missing, or "raw".
     `prefetch` is the jobs that each of `threads` threads works ahead; 0 uses no thread.
@@ -187,7 +188,7 @@ class Batches(Shown, Loader[Batch]):
         # Ranks that shared the block order's windows would each have to read all of them.
         return Leg(progress, len(self.source), self.batch_size, self.drop_last, apart=self.shuffle == "block")
 
-    def _make_batches(self, first: EpochProgress, rank: int, workers: int) -> Generator[Batch, None, None]:
+    def _make_batches(self, first: EpochProgress, rank: int, workers: int) -> Generator[Any, None, None]:
         placement = Placement(self.device)
         threads = self.threads or max(1, min(MOST_THREADS, thread_count()) // workers)
         leg = self._leg(first)
@@ -213,9 +214,7 @@ class Batches(Shown, Loader[Batch]):
         if self.dense == "log":
             taken = taken._replace(dense=np.require(taken.dense, np.float32, ["C", "W"]))
             signed_log(taken.dense.reshape(-1))
-        if self.device == "cpu":
-            return list(taken), job.batches
-        return [None if field is None else placement.send(torch.from_numpy(field)) for field in taken], job.batches
+        return stage(taken, job.batches, placement), job.batches
 
     def _to_json(self, progress: EpochProgress) -> State:
         return batches_state.to_json(progress, self._settings())
@@ -252,20 +251,3 @@ def _announce(source: Source, order: orders.Blocks, positions: RowNumbers, annou
         source.will_read(order.blocks(window))
     announced.clear()
     announced.update(windows)
-
-
-def cut(fields: Iterable[Any], count: int, placement: Placement) -> Iterator[Batch]:
-    """`count` equal batches out of whole arrays or placed tensors, made only as they are asked for."""
-    columns: list[Iterable[Any]] = []
-    for field in fields:
-        if field is None:
-            columns.append(itertools.repeat(None))
-            continue
-        shape = (count, len(field) // count, *field.shape[1:])
-        if isinstance(field, np.ndarray):
-            # Unlike a view, such a tensor is saved or sent to another process without the rest of its job.
-            columns.append(map(torch.from_numpy, field.reshape(shape)))
-        else:
-            columns.append(placement.receive(field).view(shape).unbind())
-    make_batch = partial(tuple.__new__, Batch)  # `Batch._make` without its call in Python, which shows at small sizes
-    return map(make_batch, zip(*columns, strict=False))

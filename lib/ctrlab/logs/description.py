@@ -3,7 +3,7 @@
 A store keeps its `Description`, so that a later day and a served row are read as its own rows were.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -48,6 +48,11 @@ class Description:
     @property
     def fits_format_1(self) -> bool:
         return len(self.labels) <= 1 and not (self.time or self.weight or self.keep or self.lists or self.bins)
+
+    @cached_property
+    def plain(self) -> "Description":
+        """Of what a four-field `Batch` holds."""
+        return replace(self, labels=self.labels[:1], time=None, time_format=None, weight=None, keep=(), lists=())
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

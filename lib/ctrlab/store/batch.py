@@ -1,5 +1,10 @@
-"""What every source of rows takes and gives: row numbers, and a `Batch`."""
+"""What every source of rows takes and gives: row numbers, and a `Batch` or an `EventBatch`.
 
+`Ragged` is deliberately no tuple, sequence or dataclass. DataLoader, Lightning and Accelerate take those apart, and
+Accelerate would cut the values to the number of rows. Any other object they pass on whole.
+"""
+
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +20,10 @@ class Batch(NamedTuple):
     dense: Any  # float32 [n, dense columns], NaN where missing
     sparse: Any  # int32 [n, sparse columns], ids per column
     row: Any  # int64 [n], positions in the whole log
+
+    def to(self, device: Any, non_blocking: bool | None = None) -> "Batch":
+        """With its tensors on that device. NumPy arrays stay as they are."""
+        return Batch(*(_moved(field, device, non_blocking) for field in self))
 
 
 class Ragged:
@@ -32,6 +41,22 @@ class Ragged:
         """One level of nesting: int64 [n + 1], from 0."""
         return [self._offsets]
 
+    def tolist(self) -> list[list[int]]:
+        values = self._values.tolist()
+        return [values[start:stop] for start, stop in pairwise(self._offsets.tolist())]
+
+    def to(self, device: Any, non_blocking: bool | None = None) -> "Ragged":
+        return Ragged(_moved(self._values, device, non_blocking), _moved(self._offsets, device, non_blocking))
+
+    def pin_memory(self) -> "Ragged":
+        """What `DataLoader(pin_memory=True)` calls."""
+        if isinstance(self._values, np.ndarray):
+            return self
+        return Ragged(self._values.pin_memory(), self._offsets.pin_memory())
+
+    def __repr__(self) -> str:
+        return f"Ragged(values={self._values!r}, offsets={self.offsets()!r})"
+
 
 class EventBatch(NamedTuple):
     """The rows of a log that has more than `Batch` can hold. What the log lacks is None."""
@@ -43,6 +68,20 @@ class EventBatch(NamedTuple):
     weight: Any = None  # float32 [n]
     time: Any = None  # int64 [n], microseconds since 1970 in UTC
     lists: Any = None  # a `Ragged` for each list's name
+
+    def to(self, device: Any, non_blocking: bool | None = None) -> "EventBatch":
+        """With its tensors on that device, those of its lists too. NumPy arrays stay as they are."""
+        return EventBatch(*(_moved(field, device, non_blocking) for field in self))
+
+
+def _moved(field: Any, device: Any, non_blocking: bool | None) -> Any:
+    if isinstance(field, dict):
+        return {name: _moved(lists, device, non_blocking) for name, lists in field.items()}
+    if not hasattr(field, "to"):
+        return field
+    if non_blocking is None:  # as Lightning moves bare tensors; it gives a batch's `to` only the device
+        non_blocking = str(device).startswith("cuda")
+    return field.to(device=device, non_blocking=non_blocking)  # by name, so that a dtype cannot round the ids
 
 
 class RowError(UsageError, IndexError):

@@ -57,8 +57,12 @@ def gather_events(
     offsets: NDArray[np.int64],
     sparse: NDArray[np.int32],
 ) -> None:
-    """The same for records of any `RecordShape`. The lengths of each list are summed into its row of `offsets`."""
+    """The same for records of any `RecordShape`. The lengths of each list are summed into its row of `offsets`.
+
+    A field is passed over if its array is empty, and `label` has a column for each of the first labels that are wanted.
+    """
     dense_at, weight_at, time_at, first_item_at, lengths_at, sparse_at, width = shape
+    labels = label.shape[1]
     offsets[:, 0] = 0
     for i in range(len(rows)):
         if i + _AHEAD < len(rows):
@@ -67,8 +71,8 @@ def gather_events(
                 prefetch(records, ahead + word)
             prefetch(records, ahead + width - 1)
         start = get(rows, i) * width
-        for k in range(dense_at):
-            copy(label, i * dense_at + k, records, start + k, 1)
+        for k in range(labels):
+            copy(label, i * labels + k, records, start + k, 1)
         copy(dense, i * (weight_at - dense_at), records, start + dense_at, weight_at - dense_at)
         if len(weight):
             copy(weight, i, records, start + weight_at, 1)

@@ -52,6 +52,7 @@ class Store(Shown):
         self._splits = {name: _rows_of(split, folder) for name, split in manifest["splits"].items()}
         self._rows: range | NDArray[np.int64] = range(len(self._records))
         self._split_name: str | None = None
+        self._is_plain = False
 
     @property
     def splits(self) -> list[str]:
@@ -68,11 +69,27 @@ class Store(Shown):
         if name not in self._splits:
             remedy = f"it has {', '.join(self._splits)}" if self._splits else "prepare it with --split 8:1:1"
             raise UsageError(f"{self.path} has no split {name!r}: {remedy}")
-        view = object.__new__(Store)  # copy.copy would go through `__reduce__`, and open the files again
-        vars(view).update(vars(self))
+        view = self._copy()
         view._rows = self._splits[name]
         view._split_name = name
-        view.fingerprint = digest(self.manifest["fingerprint"], name)
+        view.fingerprint = digest(self.manifest["fingerprint"], name, *(["plain"] if self._is_plain else []))
+        return view
+
+    def plain(self) -> "Store":
+        """The same rows as a four-field `Batch`: with the first label, and no weight, time or lists."""
+        if self._is_plain or not self._records.has_events:
+            return self
+        view = self._copy()
+        view._is_plain = True
+        view.description = self.description.plain
+        view.label_names = self.label_names[:1]
+        view.list_names = []
+        view.fingerprint = digest(self.manifest["fingerprint"], self._split_name, "plain")
+        return view
+
+    def _copy(self) -> "Store":
+        view = object.__new__(Store)  # copy.copy would go through `__reduce__`, and open the files again
+        vars(view).update(vars(self))
         return view
 
     def __len__(self) -> int:
@@ -83,7 +100,8 @@ class Store(Shown):
 
     def take(self, rows: ArrayLike | slice) -> Any:
         """A `Batch`, or an `EventBatch` from a store of format 2."""
-        return self._records.take(self._in_whole_log(row_numbers(rows, len(self))))
+        numbers = self._in_whole_log(row_numbers(rows, len(self)))
+        return self._records.take_plain(numbers) if self._is_plain else self._records.take(numbers)
 
     def _in_whole_log(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
         """Turns row numbers of this split into those of the log, in place where it can."""
@@ -111,7 +129,7 @@ class Store(Shown):
                 os.posix_fadvise(file.fileno(), offset, (end - first) * row_bytes, os.POSIX_FADV_WILLNEED)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.path, self.manifest["fingerprint"], self._split_name)
+        return _reopen, (self.path, self.manifest["fingerprint"], self._split_name, self._is_plain)
 
     def _summary(self) -> Summary:
         facts = {"folder": self.path.name}
@@ -132,8 +150,10 @@ def _rows_of(split: dict[str, Any], folder: Path) -> range | NDArray[np.int64]:
     return range(split["start"], split["start"] + split["rows"])
 
 
-def _reopen(path: Path, fingerprint: str, split: str | None) -> Store:
+def _reopen(path: Path, fingerprint: str, split: str | None, is_plain: bool = False) -> Store:
     store = Store(path)
     if store.fingerprint != fingerprint:
         raise DataError(f"{path} was prepared again, with other data or settings, while in use. Open it anew.")
+    if is_plain:
+        store = store.plain()
     return store.split(split) if split else store

@@ -85,29 +85,39 @@ class Records:
         return len(self.words)
 
     def take(self, rows: NDArray[np.int64]) -> Batch | EventBatch:
-        shape = self.shape
-        label = np.empty((len(rows), shape.dense) if shape.dense > 1 else len(rows), np.float32)
-        dense = np.empty((len(rows), shape.weight - shape.dense), np.float32)
-        sparse = np.empty((len(rows), shape.width - shape.sparse), np.int32)
-        if not self.has_events:
-            gather(self.words, rows, label, dense, sparse)
-            return Batch(label if shape.dense else None, dense, sparse, rows)
+        return self._take_events(rows, self.description) if self.has_events else self.take_plain(rows)
 
-        description = self.description
-        weight = np.empty(len(rows) if description.weight else 0, np.float32)
-        time = np.empty(len(rows) if description.time else 0, np.int64)
-        first_items = np.empty(len(rows) if description.lists else 0, np.int64)
-        offsets = np.empty((len(description.lists), len(rows) + 1), np.int64)
-        starts = tuple(vars(shape).values())
-        gather_events(self.words, rows, starts, label.reshape(-1), dense, weight, time, first_items, offsets, sparse)
+    def take_plain(self, rows: NDArray[np.int64]) -> Batch:
+        """With the first label, and without a look at the items."""
+        if self.has_events:
+            return Batch(*self._take_events(rows, self.description.plain)[: len(Batch._fields)])
+        label = np.empty(len(rows), np.float32)
+        dense, sparse = self._empty_features(len(rows))
+        gather(self.words, rows, label, dense, sparse)
+        return Batch(label if self.description.labels else None, dense, sparse, rows)
+
+    def _empty_features(self, rows: int) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+        dense = np.empty((rows, len(self.description.dense)), np.float32)
+        return dense, np.empty((rows, len(self.description.sparse_names)), np.int32)
+
+    def _take_events(self, rows: NDArray[np.int64], wanted: Description) -> EventBatch:
+        labels = np.empty((len(rows), len(wanted.labels)), np.float32)
+        dense, sparse = self._empty_features(len(rows))
+        weight = np.empty(len(rows) if wanted.weight else 0, np.float32)
+        time = np.empty(len(rows) if wanted.time else 0, np.int64)
+        first_items = np.empty(len(rows) if wanted.lists else 0, np.int64)
+        offsets = np.empty((len(wanted.lists), len(rows) + 1), np.int64)
+        starts = tuple(vars(self.shape).values())
+        gather_events(self.words, rows, starts, labels, dense, weight, time, first_items, offsets, sparse)
+        label = labels.reshape(-1) if len(wanted.labels) == 1 else labels
         return EventBatch(
-            label if description.labels else None,
+            label if wanted.labels else None,
             dense,
             sparse,
             rows,
-            weight if description.weight else None,
-            time if description.time else None,
-            self._lists(first_items, offsets) if description.lists else None,
+            weight if wanted.weight else None,
+            time if wanted.time else None,
+            self._lists(first_items, offsets) if wanted.lists else None,
         )
 
     def _lists(self, first_items: NDArray[np.int64], offsets: NDArray[np.int64]) -> dict[str, Ragged]:
