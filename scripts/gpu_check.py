@@ -43,7 +43,7 @@ _MAPS = ["test_against_dict.py", "test_hard_cases.py"]
 TESTS = {
     "agree": ([*_MAPS, "test_cuda.py", "test_interface.py"], "gpu", "gpu and repeats_do_not_grow"),
     "survive": (["test_survival.py"], "gpu", "gpu and no_memory"),
-    "batches": (["../loading/test_batches.py"], "reach_the_device", "reach_the_device"),
+    "batches": (["../loading/test_batches.py", "../loading/test_lists.py"], "reach_the_device", "reach_the_device"),
     "sanitize": (_MAPS, "gpu and not gibibytes", "gpu and repeats_do_not_grow"),
 }
 

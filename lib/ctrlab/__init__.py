@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ctrlab.loading.waiting import timed
     from ctrlab.logs.synthetic import synth
     from ctrlab.preparing import prepare, verify
-    from ctrlab.store import Batch, EventBatch, Store
+    from ctrlab.store import Batch, EventBatch, Store, concat
     from ctrlab.store.textlog import TextLog
     from ctrlab.store.vocab import Vocab
 
@@ -30,6 +30,7 @@ __all__ = [
     "TextLog",
     "UsageError",
     "Vocab",
+    "concat",
     "prepare",
     "profile",
     "synth",
@@ -45,6 +46,7 @@ _HOMES = {
     "Store": "store",
     "TextLog": "store.textlog",
     "Vocab": "store.vocab",
+    "concat": "store",
     "prepare": "preparing",
     "profile": "analysis.profiling",
     "synth": "logs.synthetic",

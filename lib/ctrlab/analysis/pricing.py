@@ -12,18 +12,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from ctrlab.analysis.linear import SLOT_BYTES, Floats, Model
 from ctrlab.analysis.numbering import Renumbering, Tokens
 from ctrlab.analysis.paired import DRAWS, Scores
-from ctrlab.analysis.variants import Variant, checked_seed, column_names, share
+from ctrlab.analysis.variants import Variant, checked_seed, column_names
 from ctrlab.errors import DataError, DataWarning, UsageError
 from ctrlab.store import Batch, Store
+from ctrlab.store.views import survive
+from ctrlab.util.checks import share
 from ctrlab.util.compiling import announcing_compilation
-from ctrlab.util.native import get, kernel, put, shift_right
 from ctrlab.util.progress import progress
-from ctrlab.util.splitmix import random_bits
 from ctrlab.util.threads import is_abandoned, prefetched, thread_count
 
 BASELINE = "baseline"
@@ -242,15 +241,6 @@ def sample_negatives(batch: Batch, kept: float, seed: int) -> tuple[Batch, Float
     """Every click and that share of the other rows, with the weights that undo it. A row's number decides its fate."""
     if kept == 1:
         return batch, np.ones(len(batch.row), np.float32)
-    chosen = np.flatnonzero((batch.label > 0.5) | (_uniform(batch.row, seed) < kept))
+    chosen = np.flatnonzero(survive(batch.label, batch.row, kept, seed))
     sample = Batch(*(field.take(chosen, axis=0) for field in batch))
     return sample, np.where(sample.label > 0.5, np.float32(1), np.float32(1 / kept))
-
-
-@kernel
-def _uniform(numbers: NDArray[np.int64], seed: int) -> NDArray[np.float64]:
-    key = random_bits(seed, 0)
-    draws = np.empty(len(numbers))
-    for row in range(len(numbers)):
-        put(draws, row, (shift_right(random_bits(key, get(numbers, row)), 12) + 0.5) / 2.0**52)
-    return draws

@@ -3,12 +3,11 @@
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 from ctrlab.errors import UsageError
 from ctrlab.logs.layout import few
-from ctrlab.util.checks import whole_number
+from ctrlab.util.checks import share, whole_number
 
 KEYS = ("min_count", "buckets", "ignore", "negatives", "recent")
 _MOST_BUCKETS = 1 << 30  # as in `prepare`
@@ -56,12 +55,6 @@ class Variant:
 
 def checked_seed(seed: Any) -> int:
     return whole_number("seed", seed, 0, _LARGEST)
-
-
-def share(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= 1:
-        raise UsageError(f"{name} is a share of rows, above 0 and at most 1, such as 0.25, not {value!r}")
-    return float(value)
 
 
 def column_names(given: Any, columns: Sequence[str]) -> tuple[str, ...]:

@@ -235,9 +235,9 @@ class Batches(Shown, Loader[Any]):
 
 
 def _job_rows(source: Source) -> int:
-    """Fewer of very wide rows, so that a job stays within about 16 MiB."""
+    """Fewer of very wide rows, or of those with long lists, so that a job stays within about 16 MiB."""
     columns = len(getattr(source, "dense_names", ())) + len(getattr(source, "sparse_names", ()))
-    return JOB_ROWS * 64 // max(64, columns)
+    return JOB_ROWS * 64 // max(64, columns + getattr(source, "_mean_items", 0))
 
 
 def _announce(source: Source, order: orders.Blocks, positions: RowNumbers, announced: set[int]) -> None:

@@ -34,7 +34,7 @@ class Kept:
         rising = rows[order]
         cuts = np.searchsorted(rising, self._starts)
         pieces = []
-        for number in np.flatnonzero(np.diff(cuts)):
+        for number in np.flatnonzero(np.diff(cuts)).tolist():
             wanted = rising[cuts[number] : cuts[number + 1]] - self._starts[number]
             pieces.append(self._checked(number).take(arrow_integers(wanted)))
         return pa.Table.from_batches(pieces, self.schema).take(arrow_integers(np.argsort(order)))

@@ -7,17 +7,22 @@ together in a file of their own, so a random row costs two trips to memory howev
 
 import io
 import os
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from ctrlab.logs.description import Description
 from ctrlab.store.batch import Batch, EventBatch, Ragged
 from ctrlab.store.gather import SLACK, gather, gather_events, gather_items
+from ctrlab.store.kept import KEPT_FILE, Kept
 from ctrlab.store.manifest import Manifest, damaged, description_of
+from ctrlab.store.views import Mask, Rows, are_among
 from ctrlab.util.memory import prefer_huge_pages
 
 ROWS_FILE = "rows.npy"
@@ -78,8 +83,13 @@ class Records:
         self.file = folder / ROWS_FILE
         self.fields = mapped(self.file, self.shape.dtype, manifest["rows"])
         self.words = self.fields.view(np.int32).reshape(len(self.fields), -1)
+        self.splits = {name: _rows_of(split, folder) for name, split in manifest["splits"].items()}
+        self.mean_items = 0
         if self.description.lists:
             self._items = mapped(folder / ITEMS_FILE, np.dtype(np.int32), manifest["items"])
+            self.mean_items = len(self._items) // len(self)
+        if self.description.keep:
+            self._kept = Kept(folder / KEPT_FILE, manifest["rows"])
 
     def __len__(self) -> int:
         return len(self.words)
@@ -131,6 +141,45 @@ class Records:
         for column, start, size, its_offsets in zip(self.description.lists, starts, sizes, offsets, strict=True):
             lists[column.name] = Ragged(values[start : start + size], its_offsets)
         return lists
+
+    def field(self, name: str, rows: NDArray[np.int64]) -> NDArray[Any]:
+        """The "time" or the first "label" of these rows, and nothing else of them."""
+        values = self.fields[name]
+        return values[rows] if values.ndim == 1 else values[rows, 0]
+
+    def kept(self, rows: NDArray[np.int64]) -> pa.Table:
+        return self._kept.take(rows)
+
+    def in_split(self, name: str, rows: NDArray[np.int64]) -> Mask:
+        return are_among(rows, self.splits[name])
+
+    def will_read(self, ranges: list[tuple[int, int]], with_items: bool) -> None:
+        _read_ahead(self.file, self.words, ranges)
+        if with_items:
+            # A range's items end where the next row's begin.
+            first_items = self.fields["first_item"]
+            ends = [first_items[stop] if stop < len(self) else len(self._items) for _, stop in ranges]
+            starts = [first_items[start] for start, _ in ranges]
+            _read_ahead(self.file.with_name(ITEMS_FILE), self._items, zip(starts, ends, strict=True))
+
+
+def _read_ahead(file: Path, array: NDArray[Any], ranges: Iterable[tuple[int, int]]) -> None:
+    if not hasattr(os, "posix_fadvise"):
+        return
+    # It is only advice. A later `prepare` may have removed the file, and damage is for `take` to report.
+    with suppress(OSError, OverflowError), open(file, "rb") as opened:
+        header_bytes = os.fstat(opened.fileno()).st_size - array.nbytes
+        row_bytes = array.strides[0]
+        for start, stop in ranges:
+            if start < stop:  # a length of 0 would mean the rest of the file
+                offset = header_bytes + int(start) * row_bytes
+                os.posix_fadvise(opened.fileno(), offset, int(stop - start) * row_bytes, os.POSIX_FADV_WILLNEED)
+
+
+def _rows_of(split: dict[str, Any], folder: Path) -> Rows:
+    if "file" in split:
+        return mapped(folder / split["file"], np.dtype(np.int64), split["rows"])
+    return range(split["start"], split["start"] + split["rows"])
 
 
 def mapped(file: Path, dtype: np.dtype[Any], length: int) -> NDArray[Any]:

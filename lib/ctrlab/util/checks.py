@@ -26,6 +26,12 @@ def whole_number(name: str, value: Any, least: int | None = None, most: int | No
     return int(value)
 
 
+def share(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= 1:
+        raise UsageError(f"{name} is a share of rows, above 0 and at most 1, such as 0.25, not {value!r}")
+    return float(value)
+
+
 def count_argument(text: str) -> int:
     """For argparse: a whole number, also as people type large ones: 4_000_000, 4e6, 45.8M, 200k."""
     scale = {"k": 10**3, "m": 10**6, "g": 10**9}.get(text[-1:].lower(), 1)
