@@ -9,12 +9,13 @@ from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
-from ctrlab.logs.detect import SAMPLE_LINES, detect_layout, filled_lines
+from ctrlab.logs.detect import SAMPLE_LINES, filled_lines, layout_of_file
 from ctrlab.logs.dialect import is_quoted, is_spaced
 from ctrlab.logs.files.glances import Glance
 from ctrlab.logs.known_logs import is_numbering
 from ctrlab.logs.layout import DELIMITERS, Layout
 from ctrlab.logs.plain import BadRowError, is_missing, looks_like_number, split_fields
+from ctrlab.logs.roles import ROLES, RoleOptions
 
 _OUTLINED_LINES = 8
 _MOST_HEADERS = 8  # that a file is compared with, so that a log whose every file has its own title stays linear
@@ -25,10 +26,11 @@ _NUMBER_BYTES = b"0123456789+-., "
 
 
 class LayoutFinder:
-    def __init__(self, given: Layout | None, options: dict[str, Any]) -> None:
-        """`options` are those of `detect_layout`. A layout that is `given` holds for every file."""
+    def __init__(self, given: Layout | None, options: dict[str, Any], roles: RoleOptions | None = None) -> None:
+        """`options` are those of `detect_layout`, and `roles` stands for its roles. A `given` layout holds for all."""
         self._given = given
-        self._options = options
+        self._roles = roles or RoleOptions(*map(options.get, ROLES))
+        self._dialect = options.get("delimiter"), options.get("header")
         self._headers: dict[tuple[bytes, str], None] = {}  # with their delimiters, the newest last
         self._known: dict[Hashable, Layout] = {}  # by outline
 
@@ -40,7 +42,7 @@ class LayoutFinder:
         for header, delimiter in list(self._headers)[-_MOST_HEADERS:]:
             if layout := self._known.get(_text_outline(file.head, header, delimiter)):
                 return layout
-        layout = detect_layout(file.path, **self._options)
+        layout = layout_of_file(file.path, self._roles, *self._dialect)
         header = file.head[: layout.start]
         if outline := _text_outline(file.head, header, layout.delimiter):
             self._headers[header, layout.delimiter] = None
@@ -50,7 +52,7 @@ class LayoutFinder:
     def _parquet_layout(self, file: Glance) -> Layout:
         outline = _parquet_outline(file.footer)
         if outline not in self._known:
-            self._known[outline] = detect_layout(file.path, **self._options)
+            self._known[outline] = layout_of_file(file.path, self._roles, *self._dialect)
         return self._known[outline]
 
 

@@ -1,6 +1,6 @@
 """An Arrow record batch as a block, read from its buffers. A token that is stored as a number is its decimal text."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from ctrlab.logs.parser import BadRow, Block
 from ctrlab.logs.plain import BadRowError, parse_label, parse_number, shown
 from ctrlab.logs.scan_numbers import string_numbers
 from ctrlab.util.native import get, kernel, put, read_only
+
+Causes = dict[int, str]  # why each bad row is so, by its position
 
 _INTEGERS = {pa.from_numpy_dtype(code): np.dtype(code) for code in "bBhHiIqQ"}
 _NUMBERS = _INTEGERS | {pa.from_numpy_dtype(code): np.dtype(code) for code in "fd"}
@@ -29,25 +31,65 @@ def to_block(batch: pa.RecordBatch, layout: Layout, source: object, lines_before
     keys = []
     for name, column in zip(layout.sparse, columns[len(numbers) :], strict=True):
         try:
-            keys.append(_keys(column))
-        except pa.ArrowException:
-            kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-            message = f"{kind} values are not tokens. Leave it out with --ignore."
-            raise DataError(f"{source}, column {name}: {message}") from None
+            its_keys, its_causes = tokens_of(column)
         except DataError as error:
             raise DataError(f"{source}, column {name}: {error}") from None
-        for row, string in _not_utf8(column):
-            causes.setdefault(row, f"column {name}: {shown(string)} is not UTF-8 text")
+        keys.append(its_keys)
+        for row, cause in its_causes.items():
+            causes.setdefault(row, f"column {name}: {cause}")
 
-    bad = []
-    for row, cause in sorted(causes.items()):
-        values = {name: as_python(column[row]) for name, column in zip(batch.schema.names, columns, strict=True)}
-        bad.append(BadRow(lines_before + row + 1, cause, str(values)))
+    bad = [BadRow(lines_before + row + 1, cause, row_text(batch, row)) for row, cause in sorted(causes.items())]
     if bad:
         kept = np.delete(np.arange(len(batch)), list(causes))
         numbers = numbers.take(kept, axis=1)
         keys = [column.take(kept) for column in keys]
     return Block(numbers.shape[1], numbers, keys, lines_before + len(batch), bad=bad)
+
+
+def row_text(batch: pa.RecordBatch, row: int) -> str:
+    return str({name: as_python(column[row]) for name, column in zip(batch.schema.names, batch.columns, strict=True)})
+
+
+def decoded(column: pa.Array) -> pa.Array:
+    """The same values, as neither a dictionary nor views."""
+    if pa.types.is_dictionary(column.type):
+        return decoded(column.dictionary).take(column.indices)
+    return column.cast(pa.large_string()) if column.type == _VIEWS else column
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """As `large_string`, with a whole float spelled as an integer."""
+    if pa.types.is_floating(column.type):
+        column = _whole_numbers_as_integers(column)
+    return column.cast(pa.large_string())
+
+
+def tokens_of(column: pa.Array) -> tuple[Keys, Causes]:
+    try:
+        keys = _keys(column)
+    except pa.ArrowException:
+        kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        remedy = "Name it in --lists, or leave" if hasattr(kind, "value_field") else "Leave"
+        raise DataError(f"{kind} values are not tokens. {remedy} it out with --ignore.") from None
+    return keys, {row: f"{shown(string)} is not UTF-8 text" for row, string in _not_utf8(column)}
+
+
+def numbers_of(
+    column: pa.Array, parse: Callable[[bytes, bool], float], decimal_comma: bool
+) -> tuple[NDArray[np.float32], Causes]:
+    """One column, of which `parse` settles what is in doubt."""
+    numbers = np.empty(len(column), np.float32)
+    is_label = parse is not parse_number
+    with np.errstate(over="ignore", invalid="ignore"):
+        _floats(column, is_label, numbers, decimal_comma)
+    doubtful = (numbers != 0) & (numbers != 1) if parse is parse_label else np.isinf(numbers)
+    causes = {}
+    for row in np.flatnonzero(doubtful).tolist():
+        try:
+            numbers[row] = parse(as_field(as_python(column[row])).encode(), decimal_comma)
+        except BadRowError as error:
+            causes[row] = str(error)
+    return numbers, causes
 
 
 def as_python(value: pa.Scalar) -> object:
@@ -85,19 +127,19 @@ def _convert_numbers(columns: list[pa.Array], layout: Layout, numbers: NDArray[n
     return causes
 
 
-def _floats(column: pa.Array, is_label: bool, out: NDArray[np.float32]) -> None:
+def _floats(column: pa.Array, is_label: bool, out: NDArray[np.float32], decimal_comma: bool = False) -> None:
     """Infinity stands for a value that is in doubt."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if column.type in _STRINGS:
-        string_numbers(*string_buffers(column), is_label, out)
+        string_numbers(*string_buffers(column), is_label, decimal_comma, out)
     elif column.type in _NUMBERS:
-        values = _values(column)
+        values = values_of(column)
         # Text is rounded to a float64 on its way, and so must a large integer be.
         out[:] = values.astype(np.float64, copy=False) if values.itemsize == 8 else values
     else:
         try:
-            out[:] = _values(column.cast(pa.float64(), safe=False))
+            out[:] = values_of(column.cast(pa.float64(), safe=False))
         except pa.ArrowException:
             out[:] = np.inf
     if column.null_count:
@@ -115,7 +157,7 @@ def _keys(column: pa.Array) -> Keys:
             raise DataError(f"{len(column):,} tokens have over {MAX_TEXT >> 30} GiB. Leave it out with --ignore.")
         return _without_nulls(Keys.of_text(words, text), column)
     if pa.types.is_dictionary(column.type):
-        return _without_nulls(_keys(column.dictionary).take(_values(column.indices)), column)
+        return _without_nulls(_keys(column.dictionary).take(values_of(column.indices)), column)
     if pa.types.is_floating(column.type):
         return _keys(_whole_numbers_as_integers(column))
     return _keys(column.cast(pa.large_string()))
@@ -143,7 +185,7 @@ def _are_utf8(strings: pa.Array) -> bool:
 
 
 def _integer_keys(column: pa.Array) -> Keys:
-    values = _values(column).astype(np.int64, copy=False)
+    values = values_of(column).astype(np.int64, copy=False)
     words = np.empty(len(column), np.int64)
     if not _flip(read_only(values), _present(column), words):
         return _keys(column.cast(pa.large_string()))
@@ -172,7 +214,7 @@ def _without_nulls(keys: Keys, column: pa.Array) -> Keys:
     return keys
 
 
-def _values(column: pa.Array) -> NDArray[Any]:
+def values_of(column: pa.Array) -> NDArray[Any]:
     """Uncopied, with anything at all in place of a null."""
     dtype = _NUMBERS[column.type]
     return np.frombuffer(column.buffers()[1] or b"", dtype, len(column), column.offset * dtype.itemsize)

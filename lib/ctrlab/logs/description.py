@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+from ctrlab.logs.layout import few
+
 MAX_LIST = 1 << 16  # items that a row keeps of one list
 LOG_SQUARE = "log_square"
 
@@ -53,6 +55,16 @@ class Description:
     def plain(self) -> "Description":
         """Of what a four-field `Batch` holds."""
         return replace(self, labels=self.labels[:1], time=None, time_format=None, weight=None, keep=(), lists=())
+
+    def __str__(self) -> str:
+        phrases = [f"label {few(self.labels)}" if self.labels else "no label"]
+        if self.positive:
+            phrases[0] += f" (a click if {self.positive})"
+        phrases += [f"{role} {few([name])}" for role, name in (("time", self.time), ("weight", self.weight)) if name]
+        lists = [column.name for column in self.lists]
+        counted = {"dense": self.dense, "sparse": self.sparse_names, "with lists": lists, "kept": self.keep}
+        phrases += [f"{len(names)} {role} ({few(names)})" for role, names in counted.items() if names]
+        return ", ".join(phrases)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -44,7 +44,10 @@ def detect_layout(
     path = local_path(path)
     if not path.is_file():
         raise DataError(f"{path}: no such file")
-    options = RoleOptions(label, dense, sparse, ignore)
+    return layout_of_file(path, RoleOptions(label, dense, sparse, ignore), delimiter, header)
+
+
+def layout_of_file(path: Path, options: RoleOptions, delimiter: str | None, header: bool | None) -> Layout:
     if not is_parquet(path):
         return _text_layout(path, options, delimiter, header)
     from ctrlab.logs import parquet
@@ -197,6 +200,7 @@ def _rows_of_width(rows: list[list[str]], width: int) -> list[list[str]]:
 def _roles(place: str, names: list[str] | None, rows: list[list[str]], options: RoleOptions) -> Layout:
     if len(rows[0]) > MAX_COLUMNS:
         raise DataError(f"{place}: there are {len(rows[0]):,} columns, and the limit is {MAX_COLUMNS:,}")
+    options.first_place = options.first_place or place
     try:
         return assign_roles(names, rows, options)
     except DataError as error:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ctrlab.errors import DataError
-from ctrlab.util.native import get, get_word, inlined, kernel, prefetch, put, read_only, shift_right
+from ctrlab.util.native import copy, get, get_word, inlined, kernel, prefetch, put, put_word, read_only, shift_right
 from ctrlab.util.splitmix import GOLDEN
 
 Bytes = NDArray[np.uint8]
@@ -100,6 +100,15 @@ def decimal_text(words: Words, integers: pa.DataType) -> pa.Array:
     return string_array(*string_buffers(numbers.cast(pa.large_string())))  # the cast leaves a null's text empty
 
 
+def strings_of(keys: Keys) -> pa.Array:
+    """The text that keys of text stand for. The empty token is null."""
+    text = read_only(np.empty(0, np.uint8)) if keys.long is None else keys.long.text
+    offsets, data = _spell_keys(np.ascontiguousarray(keys.words), text)
+    present = np.packbits(keys.words != 0, bitorder="little")
+    buffers = [pa.py_buffer(array) for array in (present, offsets, data[: offsets[-1]])]
+    return pa.Array.from_buffers(pa.large_string(), len(keys.words), buffers)
+
+
 @inlined
 def is_long(key: int) -> bool:
     return (key != 0) & (key & 0xFF == 0)
@@ -138,6 +147,26 @@ def _string_keys(offsets: Words, data: Bytes, keys: Words) -> int:
             longest = max(longest, length)
         put(keys, i, word)
     return longest
+
+
+@kernel
+def _spell_keys(keys: Words, text: Bytes) -> tuple[Words, Bytes]:
+    offsets = np.zeros(len(keys) + 1, np.int64)
+    for i in range(len(keys)):
+        key = get(keys, i)
+        _, length = referenced(key if is_long(key) else 0)
+        while not is_long(key) and length < 8 and shift_right(key, 8 * length):
+            length += 1
+        put(offsets, i + 1, get(offsets, i) + length)
+    data = np.empty(offsets[-1] + 8, np.uint8)
+    for i in range(len(keys)):
+        key = get(keys, i)
+        if is_long(key):
+            start, length = referenced(key)
+            copy(data, get(offsets, i), text, start, length)
+        else:
+            put_word(data, get(offsets, i), key)
+    return offsets, data
 
 
 @kernel

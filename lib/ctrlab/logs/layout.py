@@ -71,12 +71,16 @@ class Layout:
                 phrases.append(f"{len(names)} {role} ({few(names)})")
         return ", ".join(phrases)
 
-    def __str__(self) -> str:
+    def dialect(self) -> str:
+        """In words."""
         if not self.delimiter:
-            return f"Parquet; {self.roles()}"
+            return "Parquet"
         name = DELIMITERS.get(self.delimiter, repr(self.delimiter))
         above = f"rows from line {self.lines_before + 1}" if self.lines_before else "no header"
-        return f"{name}-separated, {above}; {self.roles()}"
+        return f"{name}-separated, {above}"
+
+    def __str__(self) -> str:
+        return f"{self.dialect()}; {self.roles()}"
 
 
 def few(names: Sequence[str], most: int = 3) -> str:

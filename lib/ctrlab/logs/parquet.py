@@ -38,7 +38,7 @@ def read_footer(path: Path) -> pq.FileMetaData:
 def blocks(path: Path, layout: Layout, group: int, footer: pq.FileMetaData | None = None) -> Iterator[Block]:
     """One row group, decoded on the calling thread. Lines count from its first row, as they do from a chunk's."""
     lines_before = 0
-    for batch in _batches(path, layout, group, footer or read_footer(path)):
+    for batch in batches(path, layout.positions(layout.numbers + layout.sparse), group, footer):
         block = to_block(batch, layout, path, lines_before)
         yield block
         lines_before = block.lines
@@ -48,9 +48,9 @@ def _opened(path: Path, **options: Any) -> pq.ParquetFile:
     return pq.ParquetFile(path, pre_buffer=False, buffer_size=_BUFFER_BYTES, **options)
 
 
-def _batches(path: Path, layout: Layout, group: int, footer: pq.FileMetaData) -> Iterator[pa.RecordBatch]:
-    """The numbers, then the tokens."""
-    positions = layout.positions(layout.numbers + layout.sparse)
+def batches(path: Path, positions: list[int], group: int, footer: pq.FileMetaData | None) -> Iterator[pa.RecordBatch]:
+    """These columns of one row group."""
+    footer = footer or read_footer(path)
     batch_rows = _BATCH_FIELDS // max(len(positions), 10)
     with reading(path):
         coded = _small_dictionaries(footer.row_group(group), batch_rows)

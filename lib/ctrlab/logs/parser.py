@@ -42,6 +42,7 @@ class Block:
     lines: int  # of the chunk so far, blank and bad ones too
     padded: int = 0
     bad: list[BadRow] = field(default_factory=list)
+    places: Ids | None = None  # of rows of text, for `Parser.bad_row`
 
     def add_to(self, table: TokenTable, column: int, ids: Ids) -> None:
         """Count a sparse column's tokens in `table`, which the caller has to itself, and write their ids to `ids`."""
@@ -131,7 +132,13 @@ class Parser:
                 Keys.of_text(words[kept], self._text if long else None)
                 for words, long in zip(self._keys[:, :rows], has_long.tolist(), strict=True)
             ]
-            yield Block(numbers.shape[1], numbers, keys, line, padded, bad)
+            yield Block(numbers.shape[1], numbers, keys, line, padded, bad, self._places[:rows][kept])
+
+    def bad_row(self, block: Block, row: int, cause: str) -> BadRow:
+        """For a row of the current block in which a later step finds a fault."""
+        assert block.places is not None
+        start, end, line = block.places[row].tolist()
+        return BadRow(line, cause, self._text[start:end].tobytes().decode(errors="backslashreplace"))
 
     def _parse_doubtful(self, rows: int, shadow: int, has_long: NDArray[np.bool_]) -> list[BadRow]:
         """The plain parser does the flagged rows again. Returns those that it refuses."""

@@ -55,10 +55,12 @@ def short_integers(words: Words, lengths: Words, count: int, numbers: NDArray[An
 
 
 @kernel
-def string_numbers(offsets: Words, data: Bytes, is_label: bool, numbers: NDArray[np.float32]) -> None:
+def string_numbers(
+    offsets: Words, data: Bytes, is_label: bool, decimal_comma: bool, numbers: NDArray[np.float32]
+) -> None:
     """Convert the strings of an Arrow array."""
     for i in range(len(numbers)):
-        put(numbers, i, any_number(data, get(offsets, i), get(offsets, i + 1), is_label, False, 4))
+        put(numbers, i, any_number(data, get(offsets, i), get(offsets, i + 1), is_label, decimal_comma, 4))
 
 
 @inlined

@@ -61,7 +61,7 @@ class _Column:
 
 def suits(part: Part) -> bool:
     for source, _, _ in part.spans:
-        if not source.group_rows or len(source.layout.columns) > _MOST_COLUMNS:
+        if not source.group_rows or source.converter or len(source.layout.columns) > _MOST_COLUMNS:
             return False
     groups = _groups(part)
     return sum(group.rows for group in groups) >= FEWEST_GROUP_ROWS * len(groups)
@@ -81,8 +81,8 @@ class ByColumns:
         self._advance = advance
         self._groups = _groups(part)
         self._footers = {span.source.path: parquet.read_footer(span.source.path) for span in part.spans}
-        self._numbers = [_Column(at, None, threading.Lock()) for at in range(len(part.roles.numbers))]
-        self._tokens = [_Column(at, TokenTable(), threading.Lock()) for at in range(len(part.roles.sparse))]
+        self._numbers = [_Column(at, None, threading.Lock()) for at in range(part.shape.sparse)]
+        self._tokens = [_Column(at, TokenTable(), threading.Lock()) for at in range(len(part.description.sparse))]
         self._clicks: list[int] = []  # threads append to these two, which needs no lock
         self._advances: list[int] = []
         # With that bit set, a column is no multiple of a page long. If it were, all columns would share cache sets.

@@ -14,13 +14,17 @@ from pathlib import Path
 
 import numpy as np
 
+from ctrlab.logs.keys import Keys
 from ctrlab.logs.parser import BadRow, Block
 from ctrlab.logs.plain import TOO_LONG
 from ctrlab.logs.tokens import Ids, TokenTable
+from ctrlab.preparing import keeping
 from ctrlab.preparing.chunks import Chunk, ChunkReader, Share, jobs_of
+from ctrlab.preparing.converting import EventBlock
 from ctrlab.preparing.cutting import Part
 from ctrlab.preparing.drafts import BlockFile, Draft
-from ctrlab.preparing.parts import BlockEntry, Summary
+from ctrlab.preparing.items import list_vocabularies
+from ctrlab.preparing.parts import BlockEntry, ExtraEntry, Summary
 from ctrlab.preparing.sources import Source
 from ctrlab.preparing.tasks import SharedJobs, each, on_threads
 
@@ -30,6 +34,7 @@ class _ParsedChunk:
     """Its lines count from its own start."""
 
     blocks: list[BlockEntry] = field(default_factory=list)
+    extras: list[ExtraEntry] = field(default_factory=list)
     lines: int = 0
     shares: list[tuple[Source, int, int]] = field(default_factory=list)  # each file's lines and rows
     clicks: int = 0
@@ -79,10 +84,8 @@ class ByRows:
             if parsed.fault:
                 break
             if block.rows:
-                columns = file.space(self._part.width, block.rows)
-                self._encode(block, columns)
-                parsed.blocks.append((block.rows, [file.append(columns)]))
-            if self._part.roles.label is not None:
+                self._save(block, file, parsed)
+            if self._part.description.labels:
                 parsed.clicks += int(np.count_nonzero(block.numbers[0]))
             if self._advance:
                 self._advance(block.rows)
@@ -102,23 +105,42 @@ class ByRows:
                 return row._replace(text="")
         return None
 
-    def _encode(self, block: Block, columns: Ids) -> None:
-        """Fill `columns` with the bits of the block's numbers, and then its tokens' provisional ids."""
-        numbers = len(block.numbers)
-        columns[:numbers] = block.numbers.view(np.int32)
-        waiting = deque(range(len(self._tables)))
+    def _save(self, block: Block, file: BlockFile, parsed: _ParsedChunk) -> None:
+        """As the bits of the block's numbers, and then its tokens' provisional ids."""
+        columns = file.space(self._part.width, block.rows)
+        first_token = len(block.numbers)
+        columns[:first_token] = block.numbers.view(np.int32)
+        columns[first_token + len(block.keys) :] = 0  # the bins, whose edges are not known yet
+        runs = list(zip(range(len(block.keys)), block.keys, columns[first_token:], strict=False))
+        lists = block.items if isinstance(block, EventBlock) else []
+        items = np.empty((1, sum(len(keys.words) for keys in lists)), np.int32)
+        start = 0
+        for table, keys in zip(list_vocabularies(self._part.description), lists, strict=True):
+            runs.append((table, keys, items[0, start : start + len(keys.words)]))
+            start += len(keys.words)
+        self._encode(runs)
+
+        parsed.blocks.append((block.rows, [file.append(columns)]))
+        if isinstance(block, EventBlock) and (block.items or block.kept):
+            items_place = file.append(items) if items.size else None
+            kept_place = file.append_bytes(keeping.packed(block.kept)) if block.kept else None
+            parsed.extras.append((items.size, items_place, kept_place))
+
+    def _encode(self, runs: list[tuple[int, Keys, Ids]]) -> None:
+        """Each run is a table's position, some tokens, and where their ids go."""
+        waiting = deque(runs)
         passed_over = 0
         while waiting:
-            column = waiting.popleft()
-            # Come back later to a column that another thread holds, and wait only when all that are left are held.
-            if not self._table_locks[column].acquire(blocking=passed_over > len(waiting)):
-                waiting.append(column)
+            table, keys, ids = waiting.popleft()
+            # Come back later to a table that another thread holds, and wait only when all that are left are held.
+            if not self._table_locks[table].acquire(blocking=passed_over > len(waiting)):
+                waiting.append((table, keys, ids))
                 passed_over += 1
                 continue
             try:
-                block.add_to(self._tables[column], column, columns[numbers + column])
+                self._tables[table].add(keys, ids)
             finally:
-                self._table_locks[column].release()
+                self._table_locks[table].release()
             passed_over = 0
 
     def _sum_of_chunks(self) -> Summary:
@@ -135,6 +157,7 @@ class ByRows:
             if chunk.skipped:
                 total.bad_files[_bad_file(place)] = lines_before
             total.blocks += chunk.blocks
+            total.extras += chunk.extras
             total.clicks += chunk.clicks
             total.padded += chunk.padded
             total.skipped += chunk.skipped

@@ -54,7 +54,15 @@ def jobs_of(part: Part) -> list[list[Span]]:
 
 def _kind_of_job(source: Source) -> object:
     """Text joins text that one parser can read. A row group joins nothing."""
-    return object() if source.group_bytes else _without_header(source.layout)
+    return (
+        object()
+        if source.group_bytes
+        else (_parsed_layout(source), source.converter and source.converter.folder_values)
+    )
+
+
+def _parsed_layout(source: Source) -> Layout:
+    return source.converter.parsed_layout if source.converter else _without_header(source.layout)
 
 
 @lru_cache
@@ -79,13 +87,17 @@ class ChunkReader:
         ((source, group, _),) = job
         footer = self._footer(source.path) if len(source.group_bytes) > 1 else None
         lines_before = 0
-        for block in parquet.blocks(source.path, source.layout, group, footer):
+        if source.converter:
+            blocks = source.converter.parquet_blocks(source.path, group, footer)
+        else:
+            blocks = parquet.blocks(source.path, source.layout, group, footer)
+        for block in blocks:
             bad = [row._replace(line=row.line - lines_before) for row in block.bad]
             yield Chunk(source, iter([replace(block, lines=block.lines - lines_before, bad=bad)]), [])
             lines_before = block.lines
 
     def _text_chunks(self, job: list[Span]) -> Iterator[Chunk]:
-        layout = _without_header(job[0].source.layout)
+        layout = _parsed_layout(job[0].source)
         text = _Text(self._own_parser(layout))
         for span in job:
             with self._opened(span) as file:
@@ -178,7 +190,9 @@ class _Text:
             is_blank[list(self._parser.layout.blank)] = True
             counts = _count_lines(text, np.array(ends), is_blank).tolist()
             shares = [Share(source, *lines) for source, lines in zip(sources, counts, strict=True)]
-        return Chunk(sources[0], self._parser.blocks(), shares)
+        first = sources[0]
+        blocks = first.converter.text_blocks(self._parser, first.path) if first.converter else self._parser.blocks()
+        return Chunk(first, blocks, shares)
 
 
 @kernel

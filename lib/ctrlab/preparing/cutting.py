@@ -12,12 +12,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from ctrlab.logs.description import Description
 from ctrlab.logs.layout import Layout
 from ctrlab.preparing.sources import Source
+from ctrlab.store.records import RecordShape
 from ctrlab.util.files import digest
 
 PART_BYTES = 1 << 31
-_VERSION = 5  # of a part's folder; a run parses again what another version has left
+_VERSION = 6  # of a part's folder; a run parses again what another version has left
 _SMALLEST_PART = 256  # bytes; about a line
 _CLUSTER_PARTS = 32
 _SMALLEST_CLUSTER_PART = 1 << 26  # bytes
@@ -42,6 +44,7 @@ class Span(NamedTuple):
 @dataclass(frozen=True)
 class Part:
     spans: tuple[Span, ...]
+    description: Description
     on_bad_row: str
     work: Path
     of_long_log: bool
@@ -53,12 +56,13 @@ class Part:
         for source, start, stop in self.spans:
             layout = layouts.setdefault(source.layout, len(layouts))
             spans.append((str(source.path), source.fingerprint, layout, start, stop))
-        return self.work / f"part-{digest(_VERSION, self.on_bad_row, spans, list(map(asdict, layouts)))}"
+        facts = [_VERSION, self.on_bad_row, spans, list(map(asdict, layouts)), self.description.to_json()]
+        return self.work / f"part-{digest(*facts)}"
 
-    @property
-    def roles(self) -> Layout:
-        """Only its roles hold for the whole part. Each file has its own dialect and order of columns."""
-        return self.spans[0].source.layout
+    @cached_property
+    def shape(self) -> RecordShape:
+        """A part's blocks have the words of the store's records, of which `rewrite` fills in some."""
+        return RecordShape.of(self.description)
 
     @property
     def size(self) -> int:
@@ -67,7 +71,7 @@ class Part:
     @property
     def width(self) -> int:
         """The values in a row."""
-        return len(self.roles.numbers) + len(self.roles.sparse)
+        return self.shape.width
 
     def drop_from_cache(self, file: int, start: int, stop: int) -> None:
         """For bytes that the run is done with. In a long log they would push out of the page cache what it needs."""
@@ -76,14 +80,19 @@ class Part:
 
 
 def cut_into_parts(
-    sources: list[Source], part_bytes: int, on_bad_row: str, work: Path, kind_of: Callable[[Source], object]
+    sources: list[Source],
+    description: Description,
+    part_bytes: int,
+    on_bad_row: str,
+    work: Path,
+    kind_of: Callable[[Source], object],
 ) -> list[Part]:
     """Files of different kinds never share a part. A change to one file leaves the parts before it as they were."""
     part_bytes = max(part_bytes, _SMALLEST_PART)
     spans = [span for source in sources for span in split_span(_whole(source), part_bytes)]
     is_long = sum(span.size for span in spans) > PART_BYTES
     runs = joined_spans(spans, part_bytes, kind_of)
-    return [Part(tuple(run), on_bad_row, work, is_long) for run in runs]
+    return [Part(tuple(run), description, on_bad_row, work, is_long) for run in runs]
 
 
 def cluster_part_bytes(sources: list[Source]) -> int:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ctrlab.logs.layout import few
 from ctrlab.preparing.merge import Merged
-from ctrlab.store.manifest import Manifest
+from ctrlab.store.manifest import Manifest, description_of
 
 _FEW_KNOWN = 0.1  # of the log's tokens; another day of the same log is near 0.9
 _ABOUT_SUSPECTS = {
@@ -21,7 +21,7 @@ def data_warnings(contents: Manifest, merged: list[Merged], vocab_given: bool, c
         label = 1 if contents["clicks"] else 0
         found.append(f"the label is constant: {label} in all {rows:,} rows, so a model can learn nothing")
 
-    columns = dict(zip(contents["sparse"], merged, strict=True))
+    columns = dict(zip(description_of(contents).vocabularies, merged, strict=True))
     for kind, message in _ABOUT_SUSPECTS.items():
         names = [name for name, column in columns.items() if kind in column.suspects]
         if names:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ctrlab.logs.tokens import Ids, TokenTable, at_least
+from ctrlab.logs.tokens import Bytes, Ids, TokenTable, at_least
 from ctrlab.preparing import planes
 from ctrlab.preparing.parts import Place, rows_file, write_at
 from ctrlab.store.checksums import crc32, file_crc
@@ -36,11 +36,14 @@ class BlockFile:
     def append(self, columns: Ids) -> Place:
         self._packed = at_least(self._packed, planes.room_for(*columns.shape))
         size = planes.pack(columns, self._packed)
+        return self.append_bytes(self._packed[:size])
+
+    def append_bytes(self, data: Bytes) -> Place:
         offset = self._end
-        self._end += size
-        self.crc = crc32(self._packed[:size].data, self.crc)
-        write_at(self._file, self._packed[:size], offset, _SMALL_WRITE)
-        return self._thread, offset, size
+        self._end += len(data)
+        self.crc = crc32(data.data, self.crc)
+        write_at(self._file, data, offset, _SMALL_WRITE)
+        return self._thread, offset, len(data)
 
 
 class Draft:

@@ -6,14 +6,13 @@ of `store.checksums`, which say whether a file's bytes are those that were writt
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import asdict
 
 import numpy as np
 import pyarrow as pa
 
 from ctrlab.logs.tokens import Ids, string_buffers
-from ctrlab.preparing.splits import Split
-from ctrlab.store.manifest import Manifest
+from ctrlab.preparing.splits import AnySplit
+from ctrlab.store.manifest import Manifest, description_of
 from ctrlab.util.files import digest
 from ctrlab.util.native import get, kernel, shift_right
 from ctrlab.util.splitmix import GOLDEN
@@ -31,9 +30,13 @@ def vocab_fingerprint(names: Sequence[str], column_fingerprints: list[str]) -> s
     return digest(names, column_fingerprints)
 
 
-def store_fingerprint(manifest: Manifest, row_hash_sum: int, split: Split | None) -> str:
+def store_fingerprint(manifest: Manifest, row_hash_sum: int, split: AnySplit | None) -> str:
     columns = {key: manifest[key] for key in ("labelled", "dense", "sparse")}
-    split_facts = None if split is None else asdict(split)
+    description = description_of(manifest)
+    if not description.fits_format_1:
+        columns |= {key: getattr(description, key) for key in ("labels", "time", "weight", "keep")}
+        columns["lists"] = [(column.name, column.vocab) for column in description.lists]
+    split_facts = None if split is None else split.facts()
     return digest(manifest["rows"], columns, row_hash_sum % 2**64, manifest["vocab"]["fingerprint"], split_facts)
 
 

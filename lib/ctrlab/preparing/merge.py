@@ -13,9 +13,10 @@ import pyarrow as pa
 
 from ctrlab.logs.tokens import Ids, TokenTable, Words, string_array, string_buffers
 from ctrlab.preparing.fingerprints import column_fingerprint
-from ctrlab.preparing.parts import ParsedPart, read_blocks
+from ctrlab.preparing.items import by_list, list_vocabularies
+from ctrlab.preparing.parts import ParsedPart, read_blocks, read_items
 from ctrlab.preparing.ranking import ranked, reordered
-from ctrlab.preparing.splits import Split
+from ctrlab.preparing.splits import AnySplit
 from ctrlab.store.checksums import file_crc
 from ctrlab.store.token_files import RARE, TokenFile, column_file, read_tokens, recorded_crc, write_tokens
 from ctrlab.store.vocab import MISSING, RESERVED, RESERVED_TOKENS, UNKNOWN, Column, bucket_ids
@@ -59,17 +60,25 @@ class Merged:
     suspects: dict[str, str] = field(default_factory=dict)  # an example of each kind
 
 
-def discount_held_out(parsed: ParsedPart, split: Split) -> None:
+def discount_held_out(parsed: ParsedPart, split: AnySplit) -> None:
     """Save the part's counts without its val and test rows. A part counts every row, so that it serves any split."""
-    layout = parsed.part.roles
+    description = parsed.part.description
+    shape = parsed.part.shape
     blocks = [block for block in parsed.blocks() if split.codes(block.first_row, block.first_row + block.rows).any()]
     if not blocks:
         return
-    counts = [read_tokens(parsed.token_file(column))[1].copy() for column in range(len(layout.sparse))]
-    for first_row, block in read_blocks(parsed.part, blocks):
-        held_out = np.flatnonzero(split.codes(first_row, first_row + block.shape[1]))
-        for column_counts, ids in zip(counts, block[len(layout.numbers) :], strict=True):
-            _discount(column_counts, ids, held_out)
+    counts = [read_tokens(parsed.token_file(column))[1].copy() for column in range(len(description.vocabularies))]
+    for saved, block in read_blocks(parsed.part, blocks):
+        is_held_out = split.codes(saved.first_row, saved.first_row + saved.rows) > 0
+        held_out = np.flatnonzero(is_held_out)
+        for column in range(len(description.sparse)):
+            _discount(counts[column], block[shape.sparse + column], held_out)
+        if saved.items:
+            lists = by_list(read_items(parsed.part, saved), block, shape)
+            for column, ids, lengths in zip(
+                list_vocabularies(description), lists, block[shape.lengths :], strict=False
+            ):
+                _discount(counts[column], ids, np.flatnonzero(np.repeat(is_held_out, lengths)))
     for column, column_counts in enumerate(counts):
         parsed.save(f"counts-{column}", column_counts)
 
@@ -78,22 +87,26 @@ def merge_column(column: int, parts: list[ParsedPart], rules: Rules, folder: Pat
     if rules.base and not rules.extend:
         _use_base(column, parts, rules.base, rules.buckets, folder)
     elif rules.buckets:
-        _hash_into_buckets(column, parts, rules.buckets, folder)
+        _hash_into_buckets(column, parts, rules.buckets, rules.base, folder)
     else:
         _number_by_count(column, parts, rules, folder)
 
-    files = [column_file(folder, column), column_file(folder, column, RARE)]
-    if sync:
-        for file in files:
-            force_to_disk(file)
-    tokens, _ = read_tokens(files[0])
-    merged = Merged(len(tokens), column_fingerprint(tokens), {file: file_crc(file) for file in files})
+    merged = as_written(column, folder, sync)
     for parsed in parts:
         tokens, counts = read_tokens(parsed.token_file(column))
         merged.present += int(counts[1:].sum())
         merged.unknown += int(counts[parsed.load(f"ids-{column}") == UNKNOWN].sum())
         merged.suspects = _suspects(tokens) | merged.suspects
     return merged
+
+
+def as_written(column: int, folder: Path, sync: bool) -> Merged:
+    files = [column_file(folder, column), column_file(folder, column, RARE)]
+    if sync:
+        for file in files:
+            force_to_disk(file)
+    tokens, _ = read_tokens(files[0])
+    return Merged(len(tokens), column_fingerprint(tokens), {file: file_crc(file) for file in files})
 
 
 def _suspects(tokens: pa.Array) -> dict[str, str]:
@@ -125,11 +138,12 @@ def _use_base(column: int, parts: list[ParsedPart], base: Base, buckets: int | N
         parsed.save(f"ids-{column}", known.encode(_part_tokens(parsed, column)))
 
 
-def _hash_into_buckets(column: int, parts: list[ParsedPart], buckets: int, folder: Path) -> None:
-    counts = np.zeros(RESERVED + buckets, np.int64)
+def _hash_into_buckets(column: int, parts: list[ParsedPart], buckets: int, base: Base | None, folder: Path) -> None:
+    counts = np.zeros(RESERVED + buckets, np.int64) if base is None else base.read(column)[1].copy()
     for parsed in parts:
         ids = bucket_ids(_part_tokens(parsed, column), buckets)
-        np.add.at(counts, ids, parsed.training_counts(column))
+        if not parsed.is_counted:
+            np.add.at(counts, ids, parsed.training_counts(column))
         parsed.save(f"ids-{column}", ids)
     empty_tokens = string_array(np.zeros(len(counts) + 1, np.int64), np.empty(0, np.uint8))
     write_tokens(column_file(folder, column), empty_tokens, counts)

@@ -28,7 +28,7 @@ class TableSizes:
         self._last = part.size, summary.distinct
 
     def tables_for(self, part: Part) -> list[TokenTable]:
-        tables = [TokenTable() for _ in part.roles.sparse]
+        tables = [TokenTable() for _ in part.description.vocabularies]
         if self._last:
             size, distinct = self._last
             for table, tokens in zip(tables, distinct, strict=True):

@@ -8,19 +8,22 @@ import errno
 import itertools
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ctrlab.logs.layout import Layout
 from ctrlab.logs.tokens import Ids
 from ctrlab.preparing import pages
+from ctrlab.preparing.bins import binned_words
 from ctrlab.preparing.fingerprints import hash_rows
-from ctrlab.preparing.parts import ParsedPart, SavedBlock, read_blocks
+from ctrlab.preparing.items import by_list, by_row, list_vocabularies
+from ctrlab.preparing.parts import ParsedPart, SavedBlock, read_blocks, read_items, write_at
 from ctrlab.preparing.tasks import on_threads
-from ctrlab.store import record_dtype
 from ctrlab.store.checksums import Piece, crc32, file_crc
+from ctrlab.store.records import ITEMS_FILE, write_header
+from ctrlab.store.vocab import bin_ids
 from ctrlab.util.files import force_to_disk
 from ctrlab.util.native import TILE, get, kernel, prefetch, put, transpose_tile
 
@@ -37,15 +40,25 @@ _CANNOT_RESERVE = (errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL, 
 class Rewritten(NamedTuple):
     row_hash_sum: int
     pieces: list[Piece]  # of rows.npy
+    item_pieces: list[Piece]  # of items.npy
 
 
-def create_rows_file(file: Path, layout: Layout, rows: int) -> Piece:
+@dataclass(frozen=True)
+class Target:
+    """The files that parts are written into, and what the last step needs beside the ids."""
+
+    file: Path
+    header_bytes: int
+    item_header_bytes: int
+    edges: list[list[float]]  # of each binned column
+
+
+def create_array_file(file: Path, dtype: np.dtype[Any], length: int) -> Piece:
     """Returns its header, as the first piece of the file."""
-    dtype = record_dtype(layout.label is not None, len(layout.dense), len(layout.sparse))
     with open(file, "wb") as target:
-        np.lib.format.write_array_header_1_0(target, {"descr": dtype.descr, "fortran_order": False, "shape": (rows,)})
+        write_header(target, dtype, length)
         header_bytes = target.tell()
-        _reserve(target.fileno(), header_bytes + rows * dtype.itemsize)
+        _reserve(target.fileno(), header_bytes + length * dtype.itemsize)
     return Piece(0, header_bytes, file_crc(file, 0, header_bytes))
 
 
@@ -62,34 +75,55 @@ def _reserve(file: int, size: int) -> None:
 
 def rewrite_part(
     parsed: ParsedPart,
-    file: Path,
-    header_bytes: int,
+    target: Target,
     threads: int,
     advance: Callable[[int], object] | None = None,
     sync: bool = False,
     on_cluster: bool = False,
 ) -> Rewritten:
     part = parsed.part
-    final_ids = [parsed.load(f"ids-{column}") for column in range(len(part.roles.sparse))]
+    description = part.description
+    shape = part.shape
+    first_bin = len(description.sparse)
+    with_tokens = {*range(first_bin), *list_vocabularies(description)}
+    final_ids = {column: parsed.load(f"ids-{column}") for column in with_tokens}
+    items_file = target.file.with_name(ITEMS_FILE)
     results: list[Rewritten] = []
 
+    def rewrite_items(saved: SavedBlock, block: Ids) -> Rewritten:
+        items = read_items(part, saved)
+        for column, ids in zip(list_vocabularies(description), by_list(items, block, shape), strict=True):
+            _renumber(ids, final_ids[column])
+        items = by_row(items, block, shape, saved.first_item)
+        piece = Piece(target.item_header_bytes + 4 * saved.first_item, items.nbytes, crc32(items.data))
+        with open(items_file, "r+b", buffering=0) as file:
+            write_at(file.fileno(), items, piece.offset)
+        return Rewritten(hash_rows(items.reshape(-1, 1), saved.first_item), [], [piece])
+
     def work(own_stretches: Iterator[list[SavedBlock]]) -> None:
-        writer = _RecordWriter(page_writer, header_bytes, part.width)
+        writer = _RecordWriter(page_writer, target.header_bytes, part.width)
         for stretch in own_stretches:
             writer.begin_at(stretch[0].first_row)
-            for first_row, block in read_blocks(part, stretch, last_use=True):
-                for final, ids in zip(final_ids, block[len(part.roles.numbers) :], strict=True):
-                    _renumber(ids, final)
-                writer.append(block, first_row)
+            for saved, block in read_blocks(part, stretch, last_use=True):
+                for column in range(first_bin):
+                    _renumber(block[shape.sparse + column], final_ids[column])
+                for column, word in enumerate(binned_words(description)):
+                    values = block[word].view(np.float32)
+                    block[shape.sparse + first_bin + column] = bin_ids(values, target.edges[column])
+                if description.lists:
+                    results.append(rewrite_items(saved, block))
+                writer.append(block, saved.first_row)
                 if advance:
-                    advance(block.shape[1])
+                    advance(saved.rows)
             results.append(writer.finish())
 
-    with open(file, "r+b", buffering=0) as target:
-        page_writer = pages.PageWriter(target.fileno(), may_map=threads > 1 and not on_cluster)
+    with open(target.file, "r+b", buffering=0) as file:
+        page_writer = pages.PageWriter(file.fileno(), may_map=threads > 1 and not on_cluster)
         on_threads(work, iter(_stretches(parsed, threads)), threads)
     if sync:
-        force_to_disk(file)
+        force_to_disk(target.file)
+        if description.lists:
+            force_to_disk(items_file)
     return summed(results)
 
 
@@ -102,10 +136,9 @@ def _stretches(parsed: ParsedPart, threads: int) -> list[list[SavedBlock]]:
 
 
 def summed(results: list[Rewritten]) -> Rewritten:
-    pieces = []
-    for result in results:
-        pieces += result.pieces
-    return Rewritten(sum(result.row_hash_sum for result in results), pieces)
+    pieces = [piece for result in results for piece in result.pieces]
+    item_pieces = [piece for result in results for piece in result.item_pieces]
+    return Rewritten(sum(result.row_hash_sum for result in results), pieces, item_pieces)
 
 
 class _RecordWriter:
@@ -146,7 +179,7 @@ class _RecordWriter:
 
     def finish(self) -> Rewritten:
         self._write(self._filled)
-        return Rewritten(self._row_hash_sum, [Piece(self._start, self._offset - self._start, self._crc)])
+        return Rewritten(self._row_hash_sum, [Piece(self._start, self._offset - self._start, self._crc)], [])
 
     def _write(self, words: int) -> None:
         """Write the buffer's first words, and move the rest to its front."""

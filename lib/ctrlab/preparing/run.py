@@ -8,15 +8,18 @@ import json
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ctrlab.errors import DataError, DataWarning, Error
 from ctrlab.logs.alike import LayoutFinder
+from ctrlab.logs.description import Description
 from ctrlab.logs.files import Logs, check_unchanged
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.plain import TOO_LONG
@@ -25,21 +28,26 @@ from ctrlab.preparing import counted, folder
 from ctrlab.preparing.config import configurable
 from ctrlab.preparing.cutting import PART_BYTES, Part, cluster_part_bytes, cut_into_parts
 from ctrlab.preparing.data_warnings import data_warnings
-from ctrlab.preparing.fingerprints import store_fingerprint, vocab_fingerprint
-from ctrlab.preparing.merge import Base, Merged, Rules, discount_held_out, merge_column
+from ctrlab.preparing.fingerprints import store_fingerprint
+from ctrlab.preparing.keeping import write_kept
+from ctrlab.preparing.matching import Matching
+from ctrlab.preparing.merge import discount_held_out
 from ctrlab.preparing.named_splits import follow_file_names
 from ctrlab.preparing.parse import TableSizes, parse_part, shared_threads
 from ctrlab.preparing.parts import ParsedPart, bad_rows
-from ctrlab.preparing.rewrite import create_rows_file, rewrite_part, summed
+from ctrlab.preparing.rewrite import Target, create_array_file, rewrite_part, summed
+from ctrlab.preparing.role_settings import ListChoice, RoleSettings
 from ctrlab.preparing.settings import Settings
 from ctrlab.preparing.sources import Source, find_sources
-from ctrlab.preparing.splits import Split, parse_shares
+from ctrlab.preparing.splits import AnySplit, Split, parse_dates, parse_shares
 from ctrlab.preparing.tasks import each
 from ctrlab.preparing.verifying import verify_if_cheap_or_touched
+from ctrlab.preparing.vocabularies import Vocabularies
 from ctrlab.store import Store, manifest
 from ctrlab.store.checksums import joined
-from ctrlab.store.manifest import Manifest
-from ctrlab.store.prepared import ROWS_FILE
+from ctrlab.store.kept import KEPT_FILE
+from ctrlab.store.manifest import SPLIT_NAMES, Manifest
+from ctrlab.store.records import ITEMS_FILE, ROWS_FILE
 from ctrlab.store.vocab import Vocab, as_vocab
 from ctrlab.util.checks import whole_number
 from ctrlab.util.compiling import announcing_compilation
@@ -52,17 +60,24 @@ from ctrlab.util.threads import thread_count
 def prepare(
     logs: Logs,
     out: PathLike,
-    min_count: int | None = None,
+    min_count: int | Mapping[str, int] | None = None,
     vocab: Any = None,
-    split: str | Sequence[float] | None = None,
+    split: str | Sequence[float] | Mapping[str, Any] | None = None,
     split_by: str = "time",
     seed: int = 0,
     threads: int | None = None,
     *,
     config: PathLike | None = None,
-    label: str | int | None = None,
+    label: int | ColumnChoice = None,
+    positive: str | float | None = None,
+    time: str | int | None = None,
+    time_format: str | None = None,
+    weight: str | int | None = None,
+    keep: ColumnChoice = None,
     dense: ColumnChoice = None,
     sparse: ColumnChoice = None,
+    lists: ListChoice = None,
+    bins: Mapping[str, int | str] | None = None,
     ignore: ColumnChoice = None,
     delimiter: str | None = None,
     header: bool | None = None,
@@ -70,7 +85,7 @@ def prepare(
     on_bad_row: str = "error",
     extend: bool = False,
     max_size: int | None = None,
-    buckets: int | None = None,
+    buckets: int | Mapping[str, int] | None = None,
     segment_rows: int | None = None,
     part_bytes: int = PART_BYTES,
     client: Any = None,
@@ -86,8 +101,9 @@ def prepare(
         raise Error("preparing a log needs Linux or macOS. On Windows, run ctrlab under WSL.")
     out = local_path(out).resolve()
     base = None if vocab is None else as_vocab(vocab)
-    shares = None if split is None else parse_shares(split)
-    settings = Settings(min_count, shares, split_by, seed, segment_rows, on_bad_row, max_size, buckets, extend)
+    dates = parse_dates(split) if isinstance(split, Mapping) else {}
+    shares = None if split is None or isinstance(split, Mapping) else parse_shares(split)
+    settings = Settings(min_count, shares, split_by, seed, segment_rows, on_bad_row, max_size, buckets, extend, dates)
     settings.check_together(base)
     part_bytes = whole_number("part_bytes", part_bytes, 1)
     if client is not None and threads is None:
@@ -97,8 +113,13 @@ def prepare(
     options: dict[str, Any] = dict(
         label=label, dense=dense, sparse=sparse, ignore=ignore, delimiter=delimiter, header=header
     )
-    sources = find_sources(logs, LayoutFinder(layout, options), base, threads)
-    sources, settings, about_file_names = follow_file_names(sources, settings)
+    of_layout = (label, dense, sparse, ignore) if layout is None else (None, None, None, None)
+    roles = RoleSettings(*of_layout, positive, time, time_format, weight, keep, lists, bins)
+    wanted = roles.for_detection(base, [*settings.min_counts, *settings.column_buckets])
+    matched = Matching(find_sources(logs, LayoutFinder(layout, options, wanted), threads), roles, wanted, base)
+    settings.check_columns(matched.description)
+    sources, settings, about_file_names = follow_file_names(matched.sources, settings)
+    _warn(matched.warnings)
     _warn(about_file_names)
     _warn(settings.without_effect(base))
     _warn(_reading_options_without_effect(options, layout, settings, sources))
@@ -107,7 +128,7 @@ def prepare(
 
     if client is not None and part_bytes == PART_BYTES:
         part_bytes = cluster_part_bytes(sources)
-    run = _Run(sources, out, settings, base, part_bytes, threads, client, quiet, sync)
+    run = _Run(sources, matched.description, out, settings, base, part_bytes, threads, client, quiet, sync)
     with folder.claimed(out), announcing_compilation(quiet):
         store = None if force else run.reuse()
         if store is None:
@@ -139,6 +160,7 @@ def _reading_options_without_effect(
 @dataclass
 class _Run:
     sources: list[Source]
+    description: Description
     out: Path
     settings: Settings
     base: Vocab | None
@@ -170,24 +192,33 @@ class _Run:
     def build(self) -> Store:
         first = self.sources[0]
         others = f" and {len(self.sources) - 1} more" if len(self.sources) > 1 else ""
-        self._say(f"{first.path.name}{others}: {first.layout}")
+        self._say(f"{first.path.name}{others}: {self._as_understood(first)}")
         work = self.out / folder.WORK
-        parts = cut_into_parts(self.sources, self.part_bytes, self.settings.on_bad_row, work, self._is_counted)
+        on_bad_row = self.settings.on_bad_row
+        parts = cut_into_parts(self.sources, self.description, self.part_bytes, on_bad_row, work, self._is_counted)
         with folder.workspace(self.out, keep={part.folder for part in parts}) as scratch:
             draft = scratch / "store"
             parsed = self._parse(parts, scratch, draft / "bad_rows.jsonl")
             contents = self._recipe_facts | self._totals(parsed)
 
-            split = self._plan_split(parsed)
-            contents["splits"] = {} if split is None else split.save(draft)
+            split, contents["splits"] = self._split(parsed, scratch, draft)
             if split is not None and self.settings.counts_tokens(self.base):
                 list(each(partial(discount_held_out, split=split), parsed, self.threads, self.client))
 
-            rules = self._merge_rules()
-            merged = self._merge(parsed, rules, draft)
-            contents |= self._vocab_facts(merged, rules)
+            vocabularies = Vocabularies(self.description, self.settings, self.base, self.threads)
+            training_rows = contents["splits"].get("train", contents)["rows"]
+            vocabularies.make_bins(parsed, split, training_rows, draft)
+            vocabularies.merge(parsed, draft, self.client, self._workers_sync, self.quiet)
+            merged = vocabularies.in_order
+            for column in merged:
+                self.crcs |= column.crcs
+            contents |= vocabularies.facts(self.sources)
+            if not (self.description.fits_format_1 and vocabularies.fit_format_1):
+                contents |= {"version": 2, "items": sum(one.summary.items for one in parsed)}
 
-            row_hash_sum = self._rewrite(parsed, contents["rows"], draft / ROWS_FILE)
+            row_hash_sum = self._rewrite(parsed, contents, draft, vocabularies.edges)
+            if self.description.keep:
+                write_kept(parsed, draft / KEPT_FILE)
             contents["fingerprint"] = store_fingerprint(contents, row_hash_sum, split)
             counted_before = [source.path for source in self.sources if self._is_counted(source)]
             contents["warnings"] = data_warnings(contents, merged, self.base is not None, counted_before)
@@ -196,6 +227,11 @@ class _Run:
                 check_unchanged(source.path, source.fingerprint)
             folder.commit(self.out, draft, contents, self.crcs, self.sync)
         return Store(self.out)
+
+    def _as_understood(self, source: Source) -> str:
+        if not any(source.converter for source in self.sources):
+            return str(source.layout)
+        return f"{source.layout.dialect()}; {self.description}"
 
     def _say(self, message: str) -> None:
         say(message, self.quiet)
@@ -214,7 +250,11 @@ class _Run:
         sources = [source.facts for source in self.sources]
         settings = self.settings.facts()
         base = None if self.base is None else self.base.facts
-        return {"recipe": digest(sources, settings, base), "settings": settings, "sources": sources}
+        description = self.description.to_json()
+        # Where the layouts say it all, the recipe stays the one that stores without a description have.
+        further = [description] if any(source.converter for source in self.sources) else []
+        recipe = digest(sources, settings, base, *further)
+        return {"recipe": recipe, "settings": settings, "sources": sources, "description": description}
 
     def _is_counted(self, source: Source) -> bool:
         return self.settings.extend and source.content_digest in self._counted_digests
@@ -226,6 +266,7 @@ class _Run:
     def _parse(self, parts: list[Part], scratch: Path, bad_rows_file: Path) -> list[ParsedPart]:
         parsed: list[ParsedPart] = []
         rows = 0
+        items = 0
         lines_before = {source.path: source.layout.lines_before for source in self.sources}
         at_once, threads = (1, self.threads) if self.client is not None else shared_threads(parts, self.threads)
         with progress("parsing", None, "rows", self.quiet) as bar, open(bad_rows_file, "w") as listed:
@@ -243,8 +284,9 @@ class _Run:
                     part_scratch = scratch / f"part-{len(parsed)}"
                     part_scratch.mkdir()
                     is_counted = self._is_counted(part.spans[0].source)
-                    parsed.append(ParsedPart(part, summary, rows, is_counted, part_scratch))
+                    parsed.append(ParsedPart(part, summary, rows, items, is_counted, part_scratch))
                     rows += summary.rows
+                    items += summary.items
                     bar.update(max(rows - bar.n, 0))
         if not rows:
             raise _no_rows_error(parsed)
@@ -252,16 +294,15 @@ class _Run:
 
     def _totals(self, parsed: list[ParsedPart]) -> Manifest:
         summaries = [one.summary for one in parsed]
-        layout = self.sources[0].layout
         return {
             "rows": sum(summary.rows for summary in summaries),
             "file_rows": self._file_rows(parsed),
             "clicks": sum(summary.clicks for summary in summaries),
             "skipped": sum(summary.skipped for summary in summaries),
             "padded": sum(summary.padded for summary in summaries),
-            "labelled": layout.label is not None,
-            "dense": layout.dense,
-            "sparse": layout.sparse,
+            "labelled": bool(self.description.labels),
+            "dense": self.description.dense,
+            "sparse": self.description.sparse_names,
         }
 
     def _file_rows(self, parsed: list[ParsedPart]) -> list[int]:
@@ -271,72 +312,41 @@ class _Run:
                 file_rows[span.source.path] += int(rows)
         return [file_rows[source.path] for source in self.sources]
 
-    def _plan_split(self, parsed: list[ParsedPart]) -> Split | None:
+    def _split(self, parsed: list[ParsedPart], scratch: Path, draft: Path) -> tuple[AnySplit | None, Manifest]:
+        """Also what the manifest says of each split."""
         settings = self.settings
-        if settings.shares is None:
-            return None
-        return Split.plan(
-            settings.shares, settings.split_by, self._file_rows(parsed), settings.seed, settings.segment_rows
-        )
+        file_rows = self._file_rows(parsed)
+        if settings.shares is None and not settings.dates:
+            return None, {}
+        if settings.shares is not None and not (self.description.time and settings.split_by == "time"):
+            split = Split.plan(settings.shares, settings.split_by, file_rows, settings.seed, settings.segment_rows)
+            return split, split.save(draft)
+        from ctrlab.preparing.time_splits import TimeSplit, require_rows, save_times
 
-    def _merge_rules(self) -> Rules:
-        settings = self.settings
-        base = self.base
-        if base is None:
-            return Rules(settings.min_count or 1, settings.max_size, settings.buckets, None, False)
-        return Rules(
-            min_count=settings.min_count or base.facts["min_count"],
-            max_size=settings.max_size or base.facts["max_size"],
-            buckets=base.facts["buckets"],
-            base=Base(base.folder, base.manifest.get("crc32", {})),
-            extend=settings.extend,
-        )
+        times = scratch / "times"
+        span = save_times(parsed, times, self.threads)
+        if settings.shares is not None:
+            by_time = TimeSplit.by_shares(times, sum(file_rows), settings.shares, span)
+            return by_time, by_time.save(draft)
+        by_time = TimeSplit.at_dates(times, sum(file_rows), settings.dates)
+        saved = by_time.save(draft)
+        if settings.counts_tokens(self.base):  # a day that is only encoded may well lie within one split
+            require_rows(saved, [SPLIT_NAMES[0], *settings.dates], span)
+        return by_time, saved
 
-    def _merge(self, parsed: list[ParsedPart], rules: Rules, draft: Path) -> list[Merged]:
-        def tokens_in(column: int) -> int:
-            return sum(one.summary.distinct[column] for one in parsed)
-
-        columns = range(len(self.sources[0].layout.sparse))
-        largest_first = sorted(columns, key=tokens_in, reverse=True)  # so that the threads finish together
-        task = partial(merge_column, parts=parsed, rules=rules, folder=draft, sync=self._workers_sync)
-        merged = {}
-        with (
-            progress("vocabularies", len(columns), "columns", self.quiet) as bar,
-            closing(each(task, largest_first, self.threads, self.client)) as results,
-        ):
-            for column, result in zip(largest_first, results, strict=True):
-                merged[column] = result
-                self.crcs |= result.crcs
-                bar.update()
-        return [merged[column] for column in columns]
-
-    def _vocab_facts(self, merged: list[Merged], rules: Rules) -> Manifest:
-        """`beginnings` stands beside `vocab` and not in it, since `vocab` feeds the recipe of stores that use it."""
-        base = self.base
-        if base is not None and not rules.extend:
-            return {"vocab": base.facts, "beginnings": counted.known_beginnings(base)}
-        earlier_generations = [] if base is None else base.facts["generations"]
-        counted_earlier = [] if base is None else base.facts["counted"]
-        counted_now = [source.content_digest for source in self.sources]
-        vocab = {
-            "fingerprint": vocab_fingerprint(self.sources[0].layout.sparse, [column.fingerprint for column in merged]),
-            "min_count": rules.min_count,
-            "max_size": rules.max_size,
-            "buckets": rules.buckets,
-            "generations": [*earlier_generations, [column.size for column in merged]],
-            "counted": sorted({*counted_earlier, *counted_now}),
-        }
-        return {"vocab": vocab, "beginnings": counted.beginnings(self.sources, base, self.threads)}
-
-    def _rewrite(self, parsed: list[ParsedPart], rows: int, file: Path) -> int:
+    def _rewrite(self, parsed: list[ParsedPart], contents: Manifest, draft: Path, edges: list[list[float]]) -> int:
         """Returns the sum of the rows' hashes, for the fingerprint."""
-        header = create_rows_file(file, self.sources[0].layout, rows)
+        rows = contents["rows"]
+        file = draft / ROWS_FILE
+        header = create_array_file(file, parsed[0].part.shape.dtype, rows)
+        item_header = None
+        if self.description.lists:
+            item_header = create_array_file(draft / ITEMS_FILE, np.dtype("<i4"), contents["items"])
         results = []
         with progress("writing", rows, "rows", self.quiet) as bar:
             task = partial(
                 rewrite_part,
-                file=file,
-                header_bytes=header.size,
+                target=Target(file, header.size, item_header.size if item_header else 0, edges),
                 threads=self.threads,
                 advance=self._advance(bar),
                 sync=self._workers_sync,
@@ -348,6 +358,8 @@ class _Run:
                     bar.update(one.first_row + one.summary.rows - bar.n)
         total = summed(results)
         self.crcs[file] = joined([header, *total.pieces]).crc
+        if item_header:
+            self.crcs[draft / ITEMS_FILE] = joined([item_header, *total.item_pieces]).crc
         return total.row_hash_sum
 
 

@@ -3,12 +3,12 @@
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,11 +17,32 @@ from ctrlab import shuffle
 from ctrlab.errors import UsageError
 from ctrlab.logs.segments import SEGMENT_LINES
 from ctrlab.store.manifest import SPLIT_NAMES
+from ctrlab.store.records import write_header
 
 KINDS = ("time", "segment", "row", "file")
 RANDOM_KINDS = ("segment", "row")
 _FEWEST_SEGMENTS = 100
-_ROWS_AT_ONCE = 1 << 20
+ROWS_AT_ONCE = 1 << 20
+
+
+class AnySplit(Protocol):
+    """A `Split`, or a `TimeSplit`, which needs each row's time."""
+
+    def facts(self) -> dict[str, Any]: ...
+
+    def codes(self, start: int, stop: int) -> NDArray[np.intp]: ...
+
+
+def parse_dates(split: Mapping[str, Any]) -> dict[str, int]:
+    """When val begins, and test."""
+    from ctrlab.logs.times import moment
+
+    if not split or not set(split) <= {"val", "test"}:
+        raise UsageError(f"split takes the times at which val and test begin, not {', '.join(map(str, split)) or '{}'}")
+    dates = {name: moment(f"split: {name}", value) for name, value in split.items()}
+    if len(dates) == 2 and dates["val"] >= dates["test"]:
+        raise UsageError(f"split: val must begin before test, and {split['val']} is not before {split['test']}")
+    return dates
 
 
 def parse_shares(split: str | Sequence[float]) -> list[Fraction]:
@@ -32,7 +53,7 @@ def parse_shares(split: str | Sequence[float]) -> list[Fraction]:
     except (ValueError, TypeError, ZeroDivisionError):
         weights = []
     if len(weights) not in (2, 3) or min(weights) < 0 or not sum(weights):
-        raise UsageError(f"split takes the proportions of train, val and test, such as 8:1:1, not {split!r}")
+        raise UsageError(f"split takes the proportions of train, val and test, such as 8:1:1, or dates, not {split!r}")
     return [weight / sum(weights) for weight in weights]
 
 
@@ -68,6 +89,9 @@ class Split:
                 raise UsageError(f"the log has only {total}, which leaves none for {name}. Give it a larger share.")
         return cls(rows, unit, cuts, seed if by in RANDOM_KINDS else None)
 
+    def facts(self) -> dict[str, Any]:
+        return asdict(self)
+
     def codes(self, start: int, stop: int) -> NDArray[np.intp]:
         """For each row, 0 for train, 1 for val or 2 for test."""
         first_unit = start // self.unit
@@ -85,17 +109,7 @@ class Split:
         sizes = self._sizes()
         if self.seed is None:
             return {name: {"start": starts[name], "rows": size} for name, size in sizes.items()}
-        with ExitStack() as stack:
-            files = {name: stack.enter_context(open(folder / f"{name}.npy", "wb")) for name in sizes}
-            for name, file in files.items():
-                header = {"descr": "<i8", "fortran_order": False, "shape": (sizes[name],)}
-                np.lib.format.write_array_header_1_0(file, header)
-            for start in range(0, self.rows, _ROWS_AT_ONCE):
-                codes = self.codes(start, min(start + _ROWS_AT_ONCE, self.rows))
-                for name, file in files.items():
-                    rows = start + np.flatnonzero(codes == SPLIT_NAMES.index(name))
-                    file.write(rows.data)
-        return {name: {"file": f"{name}.npy", "rows": size} for name, size in sizes.items()}
+        return save_row_numbers(folder, sizes, self.codes)
 
     def _sizes(self) -> dict[str, int]:
         """The rows in each split that has any."""
@@ -107,6 +121,22 @@ class Split:
         (last_code,) = self.codes(self.rows - 1, self.rows)
         sizes[SPLIT_NAMES[last_code]] -= self.cuts[-1] * self.unit - self.rows
         return sizes
+
+
+def save_row_numbers(
+    folder: Path, sizes: dict[str, int], codes_of: Callable[[int, int], NDArray[np.intp]]
+) -> dict[str, dict[str, Any]]:
+    total = sum(sizes.values())
+    with ExitStack() as stack:
+        files = {name: stack.enter_context(open(folder / f"{name}.npy", "wb")) for name in sizes}
+        for name, file in files.items():
+            write_header(file, np.dtype("<i8"), sizes[name])
+        for start in range(0, total, ROWS_AT_ONCE):
+            codes = codes_of(start, min(start + ROWS_AT_ONCE, total))
+            for name, file in files.items():
+                rows = start + np.flatnonzero(codes == SPLIT_NAMES.index(name))
+                file.write(rows.data)
+    return {name: {"file": f"{name}.npy", "rows": size} for name, size in sizes.items()}
 
 
 def _row_at(share: Fraction, file_rows: list[int]) -> int:

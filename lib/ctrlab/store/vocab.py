@@ -56,6 +56,26 @@ def _bucket_ids(offsets: Words, data: Bytes, crc_of_byte: Words, buckets: int) -
     return ids
 
 
+def bin_ids(values: NDArray[np.float32], edges: Sequence[float]) -> Ids:
+    """2 plus the number of edges that a value has reached, and 0 for a missing one."""
+    return _bin_ids(np.ascontiguousarray(values), np.array(edges, np.float32))
+
+
+@kernel
+def _bin_ids(values: NDArray[np.float32], edges: NDArray[np.float32]) -> Ids:
+    ids = np.empty(len(values), np.int32)
+    for i in range(len(values)):
+        value = get(values, i)
+        reached = 0
+        left = len(edges)
+        while left:  # as many turns for every value, and no branch on a comparison, which could not be predicted
+            half = (left + 1) >> 1
+            reached += half * (get(edges, reached + half - 1) <= value)
+            left -= half
+        ids[i] = RESERVED + reached if value == value else MISSING
+    return ids
+
+
 class Column(Shown):
     """The vocabulary of one sparse column."""
 

@@ -1,0 +1,340 @@
+"""One description for all the files of a log. Their columns are matched by name, to each other and to a vocabulary.
+
+A feature that a file lacks is missing there. A file that lacks most features is probably of another table, and is
+refused, as is one that lacks a label or the time.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from ctrlab.errors import DataError, UsageError
+from ctrlab.logs.description import Description, ListColumn, element_names
+from ctrlab.logs.layout import MAX_COLUMNS, Layout, few
+from ctrlab.logs.roles import RoleOptions, no_such_column, select, spelled_as
+from ctrlab.preparing.converting import Converter
+from ctrlab.preparing.peeking import folder_columns, time_format_of, vector_lengths
+from ctrlab.preparing.role_settings import RoleSettings
+from ctrlab.preparing.sources import Source
+from ctrlab.store.vocab import Vocab
+
+
+class Matching:
+    """`sources` each know how to give the columns of `description`, in its order."""
+
+    def __init__(self, sources: list[Source], roles: RoleSettings, options: RoleOptions, base: Vocab | None) -> None:
+        self.warnings: list[str] = []
+        self._roles = roles
+        self._options = options
+        self._base = base
+        self._inherited = None if base is None else base.description
+        self._found = _alike_in_case(sources)
+        self._layouts = list(dict.fromkeys(source.layout for source in self._found))
+        self._columns = _union(layout.columns for layout in self._layouts)
+
+        self.description = self._describe()
+        self._check_roles()
+        if base is not None:
+            self._check_against(base)
+        self.sources = self._with_converters()
+
+    @cached_property
+    def _folder_keys(self) -> list[str]:
+        return _union(folder_columns(source.path) for source in self._found)
+
+    def _is_there(self, name: str) -> bool:
+        return name in self._columns or name in self._folder_keys
+
+    def _describe(self) -> Description:
+        roles = self._roles
+        inherited = self._inherited
+        labels = self._labels()
+        dense, vectors = self._dense()
+        time = self._one("time", roles.time, inherited and inherited.time)
+        positive = roles.positive
+        if positive is None and inherited and labels[:1] == inherited.labels[:1]:
+            positive = inherited.positive
+        if positive is not None and not labels and not inherited:
+            raise UsageError(
+                f"positive says which labels are clicks, and {self._found[0].path} has none. Give --label."
+            )
+        if roles.time_format and not roles.time and not time:
+            self.warnings.append("time_format has no effect without time")
+        return Description(
+            labels=labels,
+            dense=dense,
+            sparse=self._features("sparse", inherited.sparse if inherited else ()),
+            positive=positive if labels else None,
+            time=time,
+            time_format=self._time_format(time) if time else None,
+            weight=self._one("weight", roles.weight, inherited and inherited.weight),
+            keep=self._all_of("keep", roles.keep) if roles.keep is not None else self._present("keep"),
+            lists=self._lists(),
+            bins=inherited.bins if inherited and not roles.bins else tuple(roles.bins.items()),
+            vectors=vectors,
+        )
+
+    def _named(self, role: str, selector: str) -> list[str]:
+        positions = select(selector, self._columns)
+        if positions:
+            return [self._columns[position] for position in positions]
+        if selector in self._folder_keys:
+            return [selector]
+        raise self._no_such(role, selector)
+
+    def _no_such(self, role: str, selector: str) -> DataError:
+        names = [*(self._options.own_names or self._columns), *self._folder_keys]
+        return no_such_column(role, selector, names, self._options.first_place)
+
+    def _all_of(self, role: str, selectors: Iterable[str]) -> tuple[str, ...]:
+        return tuple(_union(self._named(role, selector) for selector in selectors))
+
+    def _one(self, role: str, selector: str | None, inherited: str | None = None) -> str | None:
+        if not selector:
+            return next(iter(self._present(role, [inherited] if inherited else [])), None)
+        names = self._named(role, selector)
+        if len(names) > 1:
+            raise DataError(f"--{role} names {len(names)} columns: {few(names, 8)}")
+        return names[0]
+
+    def _present(self, role: str, names: Sequence[str] | None = None) -> tuple[str, ...]:
+        """Those of the vocabulary's columns in this role that the log has. The store can do without the others."""
+        if names is None:
+            names = getattr(self._inherited, role, ())
+        ignored = self._all_of("ignore", self._unmatched("ignore", also_matched=True))
+        wanted = [name for name in names if name not in ignored]
+        if lacking := [name for name in wanted if not self._is_there(name)]:
+            self.warnings.append(f"the log lacks {few(lacking, 8)} ({role}), so this store goes without")
+        return tuple(name for name in wanted if name not in lacking)
+
+    def _unmatched(self, role: str, also_matched: bool = False) -> list[str]:
+        """The role's selectors that detection found in no file."""
+        matched = self._options.matched or set()
+        selectors = self._options.selectors.get(role, [])
+        if also_matched:
+            return [selector for selector in selectors if selector not in matched or select(selector, self._columns)]
+        return [selector for selector in selectors if selector not in matched]
+
+    def _labels(self) -> tuple[str, ...]:
+        labelled = [source for source in self._found if source.layout.label is not None]
+        first = labelled[0].layout.label if labelled else None
+        given = self._roles.label or []
+        if first is None and self._unmatched("label"):
+            first = self._one("label", given[0])
+            if first is None or first in self._columns:
+                raise self._no_such("label", given[0])
+        if labelled and len(labelled) < len(self._found):
+            unlabelled = next(source for source in self._found if source.layout.label is None)
+            raise DataError(
+                f"{unlabelled.path} has {unlabelled.layout.roles()}, but {labelled[0].path} has "
+                f"{labelled[0].layout.roles()}. Prepare them apart, the unlabelled one with --vocab."
+            )
+        if first is None:
+            return ()
+        if given or not self._inherited or self._inherited.labels[:1] != (first,):
+            return (first, *filter(None, (self._one("label", selector) for selector in given[1:])))
+        return (first, *self._present("label", self._inherited.labels[1:]))
+
+    def _features(self, role: str, inherited: Sequence[str]) -> tuple[str, ...]:
+        """In the order that the vocabulary, the user or the files give them, of which the first counts most."""
+        selectors = self._options.selectors.get(role)
+        names = _union(getattr(layout, role) for layout in self._layouts)
+        for selector in self._unmatched(role):
+            if selector not in self._folder_keys:
+                raise self._no_such(role, selector)
+            names.append(selector)
+        if selectors is None:
+            names += [name for name in inherited if name not in self._columns and name not in names]
+        elif len(names) > len(getattr(self._layouts[0], role)):
+            names.sort(key=lambda name: _first_selecting(selectors, name))
+        if inherited and (role == "sparse" or selectors is None) and set(names) <= set(inherited):
+            names.sort(key=inherited.index)
+        return tuple(names)
+
+    def _dense(self) -> tuple[tuple[str, ...], tuple[tuple[str, int], ...]]:
+        """With each vector spelled out, and the vectors."""
+        inherited = self._options.inherited
+        names = self._features("dense", (inherited and inherited.dense) or ())
+        known = dict(self._inherited.vectors) if self._inherited else {}
+        lengths = {name: known[name] for name in names if name in known}
+        lengths |= vector_lengths(self._found, [name for name in names if name not in known])
+        spelled_out = [element_names(name, lengths[name]) if name in lengths else [name] for name in names]
+        dense = [name for elements in spelled_out for name in elements]
+        return tuple(dict.fromkeys(dense) if known else dense), tuple(lengths.items())
+
+    def _time_format(self, time: str) -> str | None:
+        if self._roles.time_format:
+            return self._roles.time_format
+        return time_format_of(self._found, time, self._inherited.time_format if self._inherited else None)
+
+    def _lists(self) -> tuple[ListColumn, ...]:
+        inherited = {column.name for column in self._inherited.lists} if self._inherited else set()
+        columns = []
+        for column in self._roles.list_columns(self._inherited):
+            name = column.name if column.name in inherited else self._one("lists", column.name)
+            if name is None:
+                raise self._no_such("lists", column.name)
+            columns.append(replace(column, name=name, vocab=name if column.vocab == column.name else column.vocab))
+        return tuple(columns)
+
+    def _check_roles(self) -> None:
+        description = self.description
+        self._all_of("ignore", self._unmatched("ignore"))
+        lists = [column.name for column in description.lists]
+        if not (description.dense or description.sparse or lists):
+            raise DataError(
+                f"{self._found[0].path}: no column is left as a feature. Name some with --dense or --sparse."
+            )
+        roles = {"label": description.labels, "dense": description.dense, "sparse": description.sparse, "lists": lists}
+        roles["bins"] = description.sparse_names[len(description.sparse) :]
+        times = Counter(name for names in roles.values() for name in names)
+        for name, count in times.items():
+            if count > 1:
+                both = " and ".join(role for role, names in roles.items() for other in names if other == name)
+                raise DataError(f"two columns would be called {name}, from {both}. Give it one role.")
+        if len(times) > MAX_COLUMNS:
+            raise DataError(f"the store would have {len(times):,} columns, and the limit is {MAX_COLUMNS:,}")
+        for name, _ in description.bins:
+            if name not in description.dense:
+                raise no_such_column("bins", name, description.dense)
+        with_tokens = [name for name in description.vocabularies if name not in roles["bins"]]
+        for column in description.lists:
+            if column.vocab not in with_tokens:
+                error = no_such_column("lists", column.vocab, with_tokens)
+                error.args = (f"{column.name} cannot share a vocabulary: {error}".replace("--lists names", "it names"),)
+                raise error
+
+    def _check_against(self, base: Vocab) -> None:
+        description = self.description
+        wanted = base.description.vocabularies
+        lacking = [name for name in wanted if name not in description.vocabularies]
+        absent = [name for name in _features(description) if not self._is_there(name)]
+        if 2 * len(absent) > len(_features(description)):
+            lacking = [name for name in wanted if name in absent] or absent
+        extra = [name for name in description.vocabularies if name not in wanted]
+        if lacking or extra:
+            raise UsageError(
+                f"the vocabulary in {base.path} has the columns {few(wanted, 8)}, but {self._found[0].path} "
+                f"{_difference('sparse', lacking, extra)}. Leave out --sparse and --lists, and give it a log of the "
+                "same kind, with the same names."
+            )
+        if dict(description.bins) != dict(base.description.bins) or set(description.sparse) != set(
+            base.description.sparse
+        ):
+            raise UsageError(
+                f"the vocabulary in {base.path} has other bins or lists. Leave them out: they come with it."
+            )
+        self.description = replace(description, bins=base.description.bins)
+
+    def _with_converters(self) -> list[Source]:
+        description = self.description
+        in_order = {layout: _in_order(layout, description) for layout in self._layouts}
+        wanted = _wanted(description)
+        absent = {layout: [name for name in wanted if name not in layout.columns] for layout in self._layouts}
+        is_direct = description.fits_format_1 and description.positive is None and not description.vectors
+        lacking_in: dict[str, list[Source]] = {}
+        sources = []
+        for source in self._found:
+            layout = in_order[source.layout]
+            converter = None
+            if absent[source.layout] or not is_direct:
+                in_folders = folder_columns(source.path)
+                values = tuple((name, in_folders[name]) for name in absent[source.layout] if name in in_folders)
+                converter = Converter(description, layout, values)
+                lacking = [name for name in absent[source.layout] if name not in in_folders]
+                lacking = _without_vectors_spelled_out(lacking, description, layout)
+                self._check_lacking(source, lacking)
+                for name in lacking:
+                    lacking_in.setdefault(name, []).append(source)
+            is_as_found = converter is None and layout == source.layout
+            sources.append(source if is_as_found else replace(source, layout=layout, converter=converter))
+        self._warn_of_lacking(lacking_in)
+        return sources
+
+    def _check_lacking(self, source: Source, lacking: list[str]) -> None:
+        description = self.description
+        for name in filter(None, [*description.labels[1:], description.time]):
+            if name in lacking:
+                role = "time" if name == description.time else "label"
+                raise DataError(f"{source.path} lacks the {role} {name}. Leave out that file, or that {role}.")
+        features = _features(description)
+        lacking = [name for name in lacking if name in features]
+        has_only_numbers = all(map(str.isdecimal, source.layout.columns))
+        if 2 * len(lacking) > len(features) or (lacking and has_only_numbers):
+            raise DataError(
+                f"{source.path} does not have the columns of the other files: it lacks {few(lacking, 8)}. "
+                "Leave it out, or name the columns that most files have, with --dense and --sparse."
+            )
+
+    def _warn_of_lacking(self, lacking_in: dict[str, list[Source]]) -> None:
+        together: dict[str, list[str]] = {}
+        for name, sources in lacking_in.items():
+            files = f"{sources[0].path} lacks"
+            if len(sources) > 1:
+                files = f"{len(sources):,} of {len(self._found):,} files, such as {sources[0].path}, lack"
+            if name == self.description.weight:
+                self.warnings.append(f"{files} the weight {name}, so each row there weighs 1")
+            else:
+                together.setdefault(files, []).append(name)
+        for files, names in together.items():
+            self.warnings.append(f"{files} {few(names, 8)}, which {'is' if len(names) == 1 else 'are'} missing there")
+
+
+def _features(description: Description) -> list[str]:
+    """As files have them: a vector is one column."""
+    elements = {element for vector in description.vectors for element in element_names(*vector)}
+    dense = [name for name in description.dense if name not in elements]
+    return [*dense, *dict(description.vectors), *description.sparse, *(column.name for column in description.lists)]
+
+
+def _wanted(description: Description) -> list[str]:
+    """A first label that is in the files is left out, as each may have its own name for it."""
+    single = filter(None, [description.time, description.weight])
+    return list(dict.fromkeys([*description.labels[1:], *_features(description), *single, *description.keep]))
+
+
+def _without_vectors_spelled_out(lacking: list[str], description: Description, layout: Layout) -> list[str]:
+    spelled_out = [name for name, length in description.vectors if element_names(name, length)[0] in layout.columns]
+    return [name for name in lacking if name not in spelled_out]
+
+
+def _in_order(layout: Layout, description: Description) -> Layout:
+    present = set(layout.columns)
+    dense = tuple(name for name in description.dense if name in present)
+    return replace(layout, dense=dense, sparse=tuple(name for name in description.sparse if name in present))
+
+
+def _alike_in_case(sources: list[Source]) -> list[Source]:
+    """A column keeps the spelling of the first file that has it."""
+    names: dict[str, None] = {}
+    renamed = {}
+    for layout in dict.fromkeys(source.layout for source in sources):
+        new = dict(zip(layout.columns, spelled_as(layout.columns, names), strict=True))
+        names |= dict.fromkeys(new.values())
+        if tuple(new.values()) != layout.columns:
+            roles = {
+                role: tuple(new[name] for name in getattr(layout, role)) for role in ("columns", "dense", "sparse")
+            }
+            renamed[layout] = replace(layout, label=layout.label and new[layout.label], **roles)  # type: ignore[arg-type]
+    if not renamed:
+        return sources
+    return [replace(source, layout=renamed.get(source.layout, source.layout)) for source in sources]
+
+
+def _union(sequences: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(name for names in sequences for name in names))
+
+
+def _first_selecting(selectors: list[str], name: str) -> int:
+    by_name = (selector == name or (not selector.isdecimal() and select(selector, [name])) for selector in selectors)
+    return next((place for place, selects in enumerate(by_name) if selects), len(selectors))
+
+
+def _difference(role: str, lacking: Sequence[str], extra: Sequence[str]) -> str:
+    phrases = []
+    if lacking:
+        phrases.append(f"lacks the {role} {few(lacking, 8)}")
+    if extra:
+        phrases.append(f"also has the {role} {few(extra, 8)}")
+    return " and ".join(phrases)
