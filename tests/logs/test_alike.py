@@ -47,7 +47,7 @@ def forms(rows):
 @pytest.fixture
 def detected(monkeypatch):
     paths = []
-    monkeypatch.setattr(alike, "detect_layout", lambda path: paths.append(path) or detect_layout(path))
+    monkeypatch.setattr(alike, "layout_of_file", lambda path, *_: paths.append(path) or detect_layout(path))
     return paths
 
 
@@ -62,7 +62,7 @@ def saved(folder, seed):
 def test_every_form_after_every_other(tmp_path, monkeypatch):
     firsts, seconds = saved(tmp_path, 0), saved(tmp_path, 1)
     expected = {path: detect_layout(path) for path in firsts + seconds}
-    monkeypatch.setattr(alike, "detect_layout", expected.get)
+    monkeypatch.setattr(alike, "layout_of_file", lambda path, *_: expected[path])
     for first, second in itertools.product(glances(firsts, 1), glances(seconds, 2)):
         finder = alike.LayoutFinder(None, {})
         finder.layout_of(first)

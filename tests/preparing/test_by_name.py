@@ -62,11 +62,13 @@ def test_files_whose_columns_are_in_different_orders(tmp_path, suffix):
 
 def test_a_column_that_differs_is_named(tmp_path, base):
     other = saved(table(1).rename(columns={"city": "town"}), tmp_path / "other.csv")
-    difference = "lacks the sparse city and also has the sparse town"
-    with pytest.raises(ctrlab.Error, match=difference):
+    with pytest.raises(ctrlab.Error, match=r"lacks city, .* has town, .* --ignore town"):
         prepare(other, tmp_path / "a", vocab=base)
-    with pytest.raises(ctrlab.Error, match=f"{difference}.* --sparse"):
-        prepare([tmp_path / "monday.csv", other], tmp_path / "a")
+    with pytest.warns(ctrlab.DataWarning, match="lacks city, which is missing there"):
+        assert not prepare(other, tmp_path / "a", vocab=base, ignore="town")[:].sparse[:, 2].any()
+    with pytest.warns(ctrlab.DataWarning, match="monday.csv lacks town|other.csv lacks city"):
+        both = prepare([tmp_path / "monday.csv", other], tmp_path / "a")
+    assert both.sparse_names == ["shop", "ad", "city", "town"]
     assert len(prepare([tmp_path / "monday.csv", other], tmp_path / "a", sparse="shop,ad")) == 60
     with pytest.raises(ctrlab.Error, match=r"ignore=\['town'\]"):
         ctrlab.TextLog(other, base, dense="price,age")

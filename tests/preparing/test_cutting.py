@@ -154,7 +154,7 @@ def test_a_stopped_run_goes_on_with_other_threads(tmp_path, cut, whole, monkeypa
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(by_rows, "jobs_of", stopping)
-        patch.setattr(run, "merge_column", mock.Mock(side_effect=KeyboardInterrupt))  # for a log of fewer parts
+        patch.setattr(run, "Vocabularies", mock.Mock(side_effect=KeyboardInterrupt))  # for a log of fewer parts
         ctrlab.prepare(tmp_path / "log", tmp_path / "store", threads=1, **options)
     again = []
     with monkeypatch.context() as patch:

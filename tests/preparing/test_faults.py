@@ -85,7 +85,7 @@ def test_a_rerun_keeps_finished_parts(tmp_path, store, monkeypatch):
 @pytest.mark.parametrize("kept_size", [False, True])
 def test_a_damaged_part_is_parsed_again(tmp_path, log, monkeypatch, name, kept_size):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(run, "merge_column", lambda *_, **__: 1 / 0)
+        patch.setattr(run, "Vocabularies", lambda *_, **__: 1 / 0)
         ctrlab.prepare(log, tmp_path / "store", threads=1)
     (file,) = (tmp_path / "store").glob(f"{folder.WORK}/part-*/{name}")
     content = file.read_bytes()
@@ -154,7 +154,7 @@ def test_other_files_are_left_alone(tmp_path, log):
 
 
 def test_a_store_from_a_later_release_is_refused(store):
-    (store.path / "manifest.json").write_text(json.dumps(store.manifest | {"version": 2}))
+    (store.path / "manifest.json").write_text(json.dumps(store.manifest | {"version": 3}))
     with pytest.raises(ctrlab.Error, match="Upgrade"):
         ctrlab.Store(store.path)
 

@@ -11,6 +11,7 @@ from functools import cached_property
 
 from ctrlab.errors import DataError, UsageError
 from ctrlab.logs.description import Description, ListColumn, element_names
+from ctrlab.logs.known_logs import ID_NAME
 from ctrlab.logs.layout import MAX_COLUMNS, Layout, few
 from ctrlab.logs.roles import RoleOptions, no_such_column, select, spelled_as
 from ctrlab.preparing.converting import Converter
@@ -102,19 +103,20 @@ class Matching:
         """Those of the vocabulary's columns in this role that the log has. The store can do without the others."""
         if names is None:
             names = getattr(self._inherited, role, ())
-        ignored = self._all_of("ignore", self._unmatched("ignore", also_matched=True))
-        wanted = [name for name in names if name not in ignored]
+        wanted = [name for name in names if name not in self._ignored]
         if lacking := [name for name in wanted if not self._is_there(name)]:
             self.warnings.append(f"the log lacks {few(lacking, 8)} ({role}), so this store goes without")
         return tuple(name for name in wanted if name not in lacking)
 
-    def _unmatched(self, role: str, also_matched: bool = False) -> list[str]:
+    @cached_property
+    def _ignored(self) -> set[str]:
+        selectors = self._roles.ignore or []
+        return {*selectors, *(self._columns[at] for selector in selectors for at in select(selector, self._columns))}
+
+    def _unmatched(self, role: str) -> list[str]:
         """The role's selectors that detection found in no file."""
         matched = self._options.matched or set()
-        selectors = self._options.selectors.get(role, [])
-        if also_matched:
-            return [selector for selector in selectors if selector not in matched or select(selector, self._columns)]
-        return [selector for selector in selectors if selector not in matched]
+        return [selector for selector in self._options.selectors.get(role, []) if selector not in matched]
 
     def _labels(self) -> tuple[str, ...]:
         labelled = [source for source in self._found if source.layout.label is not None]
@@ -213,6 +215,14 @@ class Matching:
         if 2 * len(absent) > len(_features(description)):
             lacking = [name for name in wanted if name in absent] or absent
         extra = [name for name in description.vocabularies if name not in wanted]
+        new = self._new_columns()
+        if absent and new and not lacking:
+            raise UsageError(
+                f"{self._found[0].path} lacks {few(absent, 8)}, which the vocabulary has, and has {few(new, 8)}, which "
+                f"it lacks. If a column was renamed, give it its old name. If not, give --ignore {few(new, 8)}."
+            )
+        if new and not lacking:
+            self.warnings.append(f"the vocabulary knows nothing of {few(new, 8)}, so this store goes without")
         if lacking or extra:
             raise UsageError(
                 f"the vocabulary in {base.path} has the columns {few(wanted, 8)}, but {self._found[0].path} "
@@ -226,6 +236,14 @@ class Matching:
                 f"the vocabulary in {base.path} has other bins or lists. Leave them out: they come with it."
             )
         self.description = replace(description, bins=base.description.bins)
+
+    def _new_columns(self) -> list[str]:
+        """Those that neither the vocabulary nor the user has said anything of."""
+        if self._options.inherited is None or self._roles.sparse is not None or self._options.inherited.is_numbered:
+            return []
+        known = {*self._options.inherited.columns, *_wanted(self.description), *self.description.dense}
+        known |= {*self._ignored, *(layout.label for layout in self._layouts if layout.label)}
+        return [name for name in self._columns if name not in known and not _is_unnamed_or_id(name)]
 
     def _with_converters(self) -> list[Source]:
         description = self.description
@@ -320,6 +338,10 @@ def _alike_in_case(sources: list[Source]) -> list[Source]:
     if not renamed:
         return sources
     return [replace(source, layout=renamed.get(source.layout, source.layout)) for source in sources]
+
+
+def _is_unnamed_or_id(name: str) -> bool:
+    return name.isdecimal() or bool(ID_NAME.fullmatch(name))
 
 
 def _union(sequences: Iterable[Iterable[str]]) -> list[str]:

@@ -83,7 +83,8 @@ def discount_held_out(parsed: ParsedPart, split: AnySplit) -> None:
         parsed.save(f"counts-{column}", column_counts)
 
 
-def merge_column(column: int, parts: list[ParsedPart], rules: Rules, folder: Path, sync: bool = False) -> Merged:
+def merge_column(column: int, parts: list[ParsedPart], all_rules: list[Rules], folder: Path, sync: bool) -> Merged:
+    rules = all_rules[column]
     if rules.base and not rules.extend:
         _use_base(column, parts, rules.base, rules.buckets, folder)
     elif rules.buckets:

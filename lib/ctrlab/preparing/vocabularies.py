@@ -83,11 +83,11 @@ class Vocabularies:
         names = self.description.vocabularies
         columns = [column for column in range(len(names)) if column not in self.merged]
         largest_first = sorted(columns, key=tokens_in, reverse=True)  # so that the threads finish together
-        task = partial(_merge, parts=parsed, folder=draft, sync=sync)
-        jobs = [(column, self._rules_of(names[column])) for column in largest_first]
+        rules = [self._rules_of(name) for name in names]
+        task = partial(merge_column, parts=parsed, all_rules=rules, folder=draft, sync=sync)
         with (
             progress("vocabularies", len(columns), "columns", quiet) as bar,
-            closing(each(task, jobs, self.threads, client)) as results,
+            closing(each(task, largest_first, self.threads, client)) as results,
         ):
             for column, result in zip(largest_first, results, strict=True):
                 self.merged[column] = result
@@ -119,8 +119,3 @@ class Vocabularies:
             "counted": sorted({*counted_earlier, *counted_now}),
         }
         return {"vocab": vocab, "beginnings": counted.beginnings(sources, base, self.threads)}
-
-
-def _merge(job: tuple[int, Rules], parts: list[ParsedPart], folder: Path, sync: bool) -> Merged:
-    column, rules = job
-    return merge_column(column, parts, rules, folder, sync)
