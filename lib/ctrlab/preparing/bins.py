@@ -39,7 +39,7 @@ def fit_edges(parsed: list[ParsedPart], split: AnySplit | None, rows: int, threa
     def sample(first_row: int, block: Ids) -> Floats:
         numbers = first_row + _training_rows(split, first_row, block)
         chosen = numbers[(numbers * GOLDEN).view(np.uint64) <= threshold] - first_row
-        return block[np.ix_(words, chosen)].view(np.float32)
+        return block[words].take(chosen, axis=1).view(np.float32)
 
     columns = np.concatenate(leading_columns(sample, parsed, max(words) + 1, threads), axis=1)
     return [edges_of(values, bins).tolist() for values, (_, bins) in zip(columns, description.bins, strict=True)]

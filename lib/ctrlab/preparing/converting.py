@@ -5,7 +5,7 @@ meaning, as it does for Arrow's columns, and the result is laid out as the store
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -60,8 +60,8 @@ class Converter:
 
     @cached_property
     def parsed_layout(self) -> Layout:
-        changed = {"label": None, "sparse": self.layout.sparse + self._raw_names, "start": 0, "lines_before": 0}
-        return _RawLayout(**vars(self.layout) | changed, own_blank=self.layout.blank)
+        raw = replace(self.layout, label=None, sparse=self.layout.sparse + self._raw_names, start=0, lines_before=0)
+        return _RawLayout(**vars(raw), own_blank=self.layout.blank)
 
     def text_blocks(self, parser: Parser, path: Path) -> Iterator[Block]:
         """Of the chunk in a parser that follows `parsed_layout`."""

@@ -52,7 +52,7 @@ class Matching:
         inherited = self._inherited
         labels = self._labels()
         dense, vectors = self._dense()
-        time = self._one("time", roles.time, inherited and inherited.time)
+        time = self._one("time", roles.time)
         positive = roles.positive
         if positive is None and inherited and labels[:1] == inherited.labels[:1]:
             positive = inherited.positive
@@ -69,7 +69,7 @@ class Matching:
             positive=positive if labels else None,
             time=time,
             time_format=self._time_format(time) if time else None,
-            weight=self._one("weight", roles.weight, inherited and inherited.weight),
+            weight=self._one("weight", roles.weight),
             keep=self._all_of("keep", roles.keep) if roles.keep is not None else self._present("keep"),
             lists=self._lists(),
             bins=inherited.bins if inherited and not roles.bins else tuple(roles.bins.items()),
@@ -91,8 +91,9 @@ class Matching:
     def _all_of(self, role: str, selectors: Iterable[str]) -> tuple[str, ...]:
         return tuple(_union(self._named(role, selector) for selector in selectors))
 
-    def _one(self, role: str, selector: str | None, inherited: str | None = None) -> str | None:
+    def _one(self, role: str, selector: str | None) -> str | None:
         if not selector:
+            inherited = getattr(self._inherited, role, None) if role in ("time", "weight") else None
             return next(iter(self._present(role, [inherited] if inherited else [])), None)
         names = self._named(role, selector)
         if len(names) > 1:
@@ -110,7 +111,7 @@ class Matching:
 
     @cached_property
     def _ignored(self) -> set[str]:
-        selectors = self._roles.ignore or []
+        selectors = self._options.selectors.get("ignore", [])
         return {*selectors, *(self._columns[at] for selector in selectors for at in select(selector, self._columns))}
 
     def _unmatched(self, role: str) -> list[str]:
