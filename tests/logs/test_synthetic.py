@@ -8,6 +8,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import ctrlab
 from ctrlab.cli import main
+from ctrlab.logs.synthetic_ads import ADS_ROLES, write_ads
 
 
 @pytest.fixture(scope="module")
@@ -61,3 +62,14 @@ def test_a_model_can_learn_it_and_it_drifts(store):
         roc_auc_score(rows.label[part], scores[part]) for part in (early & ~training, rows.row > 0.8 * len(store))
     )
     assert then > 0.72 and later < then - 0.005
+
+
+def test_the_ads_log_is_one_store_as_csv_and_as_parquet(tmp_path):
+    logs = [write_ads(tmp_path / f"log-{as_csv}", 3000, as_csv=as_csv) for as_csv in (False, True)]
+    parquet, text = (ctrlab.prepare(log, f"{log}-store", quiet=True, **ADS_ROLES) for log in logs)
+    assert parquet.fingerprint == text.fingerprint
+    rows = parquet[:]
+    assert len(rows.row) == 3000
+    assert (np.diff(rows.time) >= 0).all()
+    assert 0.05 < rows.label[:, 0].mean() < 0.3
+    assert (rows.label[:, 1] <= rows.label[:, 0]).all()

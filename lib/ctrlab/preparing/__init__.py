@@ -1,6 +1,7 @@
 """From log files to a store, in three steps whose memory follows the vocabulary and not the rows.
 
-`cutting` first makes parts of about equal work from the files, and `chunks` says how threads read one by rows.
+`matching` first finds one description for all the files. `cutting` makes parts of about equal work from them, and
+`chunks` says how threads read one by rows.
 
 1. `parse`: each part of the log is parsed once, and saved with provisional ids and its own tokens and counts.
 2. `merge`: each column's tokens are gathered from all parts, and given their final ids.
