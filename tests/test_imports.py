@@ -21,6 +21,7 @@ STANDS_ON = {
     "shuffle": ["util"],
     "store": ["logs", "shuffle"],
     "preparing": ["store"],
+    "describing": ["preparing"],
     "analysis": ["preparing"],
     "loading": ["analysis"],
     "training": ["loading"],
@@ -31,7 +32,7 @@ STANDS_ON = {
     "hashmap": ["loading"],
     "baselines": ["federated", "recipes", "features", "hashmap"],
     "lab": ["baselines"],
-    "cli": ["lab"],
+    "cli": ["lab", "describing"],
     "__main__": ["cli"],
     "__init__": ["loading", "old_names"],
 }

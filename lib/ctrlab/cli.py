@@ -13,6 +13,7 @@ from ctrlab.errors import DataWarning, Error, UsageError
 from ctrlab.util.checks import count_argument as count
 
 _OWN_PARSERS = {
+    "init": "ctrlab.describing.command",
     "profile": "ctrlab.analysis.command",
     "train": "ctrlab.widedeep.command",
     "federate": "ctrlab.federated.command",
@@ -75,6 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("folder", metavar="DIR")
 
     # These are here for --help alone: `main` hands their arguments to their own parsers.
+    commands.add_parser("init", help="guess a log's roles, and write them as a file for --config")
     commands.add_parser("profile", help="say what is in a store, and what is wrong with it")
     commands.add_parser("train", help="train Wide&Deep on a store")
     commands.add_parser("federate", help="train vertically federated parties from their YAML files")

@@ -8,7 +8,7 @@ import re
 import warnings
 from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ctrlab.errors import DataError, DataWarning
@@ -29,6 +29,33 @@ _POINT_BETWEEN_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 class NoRowsError(DataError):
     """An empty file, or one with only a header. Among other files it is passed over."""
+
+
+class NoDelimiterError(DataError):
+    """None of the usual ones."""
+
+
+@dataclass(frozen=True)
+class TextForm:
+    """How a text file is written, and what its first lines hold."""
+
+    place: str  # of the first line that is not blank
+    delimiter: str
+    quoted: bool
+    spaced: bool
+    start: int
+    lines_before: int
+    header: list[str] | None
+    rows: list[list[str]]  # of one width
+    is_regular: bool  # whether nearly all lines have that width, and it is more than 1
+
+    @property
+    def width(self) -> int:
+        return len(self.rows[0])
+
+    @property
+    def has_names(self) -> bool:
+        return self.header is not None and not is_numbering(self.header)
 
 
 def detect_layout(
@@ -59,6 +86,21 @@ def layout_of_file(path: Path, options: RoleOptions, delimiter: str | None, head
 
 
 def _text_layout(path: Path, options: RoleOptions, delimiter: str | None, has_header: bool | None) -> Layout:
+    form = text_form(path, options, delimiter, has_header)
+    layout = _roles(form.place, form.header, form.rows, options)
+    _warn_of_grouped_digits(path, layout, form.rows)
+    return replace(
+        layout,
+        delimiter=form.delimiter,
+        quoted=form.quoted,
+        spaced=form.spaced,
+        start=form.start,
+        lines_before=form.lines_before,
+    )
+
+
+def text_form(path: Path, options: RoleOptions, delimiter: str | None, has_header: bool | None) -> TextForm:
+    """The columns that `options` name help to tell a header from a row."""
     head = _head(path)
     filled = filled_lines(head)
     if not filled:
@@ -68,7 +110,7 @@ def _text_layout(path: Path, options: RoleOptions, delimiter: str | None, has_he
     lines = list(filled.values())
     delimiter = find_delimiter(lines) if delimiter is None else given_delimiter(delimiter)
     if delimiter is None:
-        raise DataError(f"{place}: found no tabs, commas or semicolons. Give --delimiter.")
+        raise NoDelimiterError(f"{place}: found no tabs, commas or semicolons. Give --delimiter.")
     quoted = is_quoted(lines, delimiter)
     spaced = is_spaced(lines, delimiter)
     table = {}
@@ -91,10 +133,10 @@ def _text_layout(path: Path, options: RoleOptions, delimiter: str | None, has_he
     if max(filled) < lines_before:
         raise NoRowsError(f"{path} has a header and no rows")
 
-    rows = _rows_of_width([fields for index, fields in table.items() if index >= lines_before], width)
-    layout = _roles(place, names, rows, options)
-    _warn_of_grouped_digits(path, layout, rows)
-    return replace(layout, delimiter=delimiter, quoted=quoted, spaced=spaced, start=start, lines_before=lines_before)
+    below = [fields for index, fields in table.items() if index >= lines_before]
+    is_regular = width > 1 and sum(len(fields) == width for fields in below) >= 0.9 * len(below)
+    rows = _rows_of_width(below, width)
+    return TextForm(place, delimiter, quoted, spaced, start, lines_before, names, rows, is_regular)
 
 
 def _head(path: Path) -> list[bytes]:
@@ -197,9 +239,13 @@ def _rows_of_width(rows: list[list[str]], width: int) -> list[list[str]]:
     return [(row + empty)[:width] for row in rows] or [empty]
 
 
+def check_width(place: object, width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise DataError(f"{place}: there are {width:,} columns, and the limit is {MAX_COLUMNS:,}")
+
+
 def _roles(place: str, names: list[str] | None, rows: list[list[str]], options: RoleOptions) -> Layout:
-    if len(rows[0]) > MAX_COLUMNS:
-        raise DataError(f"{place}: there are {len(rows[0]):,} columns, and the limit is {MAX_COLUMNS:,}")
+    check_width(place, len(rows[0]))
     options.first_place = options.first_place or place
     try:
         return assign_roles(names, rows, options)

@@ -27,15 +27,29 @@ _FEATURES = _NUMBERS + _TOKENS
 CRITEO_WIDTHS = range(_FEATURES, _FEATURES + 4)  # with or without a label, an id and an index
 HOW_TO_NAME = "Name the columns with --label, --dense, --sparse and --ignore (without a header, number them from 0)."
 
-LABEL_NAME = re.compile(r"labels?|click(s|ed)?|is_?click(ed)?|target|y|class|response", re.I)
+LABEL_NAME = re.compile(r"labels?|click(s|ed)?|clk|is_?(click(ed)?|clk)|target|y|class|response", re.I)
+OUTCOME_NAME = re.compile(
+    r"(is_?|has_|was_|did_|label_)?"
+    r"(click(ed)?|clk|conv|conversion|convert(ed)?|purchased?|buy|bought|ordered|install(ed)?|attributed|liked?|follow(ed)?"
+    r"|shared|forward|finish(ed)?|add(ed)?_to_cart|paid|signed_up|subscribed|churn(ed)?)(_label|_flag)?"
+    r"|label_\w+|\w+_label",
+    re.I,
+)
 ID_NAME = re.compile(r"|id|idx|index|row|row_?(id|num|number)|unnamed: ?\d+|level_0|__index_level_\d+__", re.I)
 _NUMBERED_NAME = r"(?:{})[ _.-]?(?:feature|feat|fea|col|field)?s?[ _.-]?(\d+)"  # such as I1, int_0 or cat_feature_3
-_DENSE_NAME = re.compile(
+DENSE_NAME = re.compile(
     _NUMBERED_NAME.format("i|if|int|integer|d|dense|n|num|numeric|numerical|cont|continuous|count"), re.I
 )
-_SPARSE_NAME = re.compile(_NUMBERED_NAME.format("c|cf|cat|cate|category|categorical|s|sparse|str"), re.I)
+SPARSE_NAME = re.compile(_NUMBERED_NAME.format("c|cf|cat|cate|category|categorical|s|sparse|str"), re.I)
 _BINARY = re.compile(r"\s*([01]([.,]0*)?|true|false)\s*", re.I)
 _AVAZU_HOUR = re.compile(r"1410\d{4}")  # YYMMDDHH, in October 2014
+
+
+def column_names(header: list[str] | None, width: int) -> list[str]:
+    """What users call the columns: one without a name goes by its position, and a repeated name gets it appended."""
+    names = [name.strip() or str(position) for position, name in enumerate(header or [""] * width)]
+    times = Counter(names)
+    return [f"{name}.{position}" if times[name] > 1 else name for position, name in enumerate(names)]
 
 
 class Sample:
@@ -45,10 +59,7 @@ class Sample:
         self.columns = [_Column(list(values)) for values in zip(*rows, strict=True)]
         self.header = [name.strip() for name in header] if header else [""] * len(self.columns)
         self.has_names = header is not None and not is_numbering(header)
-        # What users call the columns: one without a name goes by its position, and a repeated name gets it appended.
-        names = [name or str(position) for position, name in enumerate(self.header)]
-        times = Counter(names)
-        self.names = [f"{name}.{position}" if times[name] > 1 else name for position, name in enumerate(names)]
+        self.names = column_names(header, len(self.columns))
 
     def positions_named(self, pattern: re.Pattern[str]) -> list[int]:
         if not self.has_names:
@@ -102,8 +113,8 @@ def recognise_by_names(sample: Sample, given: Positions) -> Layout | None:
     if sparse:
         standard_names = AVAZU
     else:
-        dense = _by_number(_DENSE_NAME, sample.header)
-        sparse = _by_number(_SPARSE_NAME, sample.header)
+        dense = _by_number(DENSE_NAME, sample.header)
+        sparse = _by_number(SPARSE_NAME, sample.header)
         if not dense or not sparse or len(dense + sparse) <= len(sample.header) / 2:
             return None
         if len(dense) == _NUMBERS and len(sparse) == _TOKENS:

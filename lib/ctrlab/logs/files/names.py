@@ -8,7 +8,7 @@ from ctrlab.util.files import PathLike
 
 _ARCHIVE_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zip")
 _DATA_SUFFIXES = (".csv", ".tsv", ".parquet", ".orc", *_ARCHIVE_SUFFIXES)
-_DOCUMENT = re.compile(r"(readme|licen[cs]e|notice|md5sums?|sha\d*sums?)(\.\w+)?|.*\.md5?", re.I)
+_DOCUMENT = re.compile(r"(readme|licen[cs]e|notice|md5sums?|sha\d*sums?)(\.\w+)?|.*\.(md5?|ya?ml)", re.I)
 _MARKER = re.compile(
     r"\._.*|.*\.crc|thumbs\.db|lost\+found|__macosx|__pycache__"  # of systems and tools
     r"|_(success|started|committed|temporary|(common_|spark_)?metadata)([._].*)?"  # of Spark and Hadoop

@@ -1,0 +1,203 @@
+"""From a sample to a role for each column, and to the settings that such a log needs."""
+
+import itertools
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ctrlab.describing import features, lists
+from ctrlab.describing.columns import FEW_BAD_ROWS, Column, Guess, percent
+from ctrlab.describing.labels import clicks_of, guess_labels
+from ctrlab.describing.names import Name
+from ctrlab.describing.sampling import LogSample, as_columns
+from ctrlab.describing.times import guess_times
+from ctrlab.errors import DataError
+from ctrlab.logs.detect import detect_layout
+from ctrlab.logs.known_logs import AVAZU, DENSE_NAME
+from ctrlab.logs.layout import CRITEO, DELIMITERS, Layout
+from ctrlab.logs.plain import looks_like_number
+from ctrlab.logs.roles import as_selectors, no_such_column, select
+from ctrlab.preparing.named_splits import splits_named
+
+_CALENDAR_FOLDERS = ("year", "month", "day", "split", "part", "bucket")
+
+
+@dataclass
+class Setting:
+    key: str
+    value: str | bool
+    comment: str = ""
+
+
+@dataclass
+class Guesses:
+    roles: dict[Column, Guess]  # the labels, and then the rest in the log's order
+    settings: list[Setting]
+    known_as: str | None
+
+    def with_role(self, role: str) -> dict[Column, Guess]:
+        return {column: guess for column, guess in self.roles.items() if guess.role == role}
+
+
+def guess(sample: LogSample, label: str | None = None) -> Guesses:
+    """`label` is the user's choice of labels, as the flag takes it."""
+    known = _known_layout(sample)
+    if known:
+        sample = _as_known(sample, known)
+    columns = sample.columns
+    chosen = _chosen_labels(sample, label, known)
+    preset = {column: role for column, role in _known_roles(columns, known).items() if column not in chosen}
+
+    roles = guess_labels([column for column in columns if column not in preset], chosen)
+    roles |= preset
+    roles |= guess_times([column for column in columns if column not in roles])
+    for column in columns:
+        if column not in roles:
+            has_weight = any(other.role == "weight" for other in roles.values())
+            roles[column] = _other_role(column, has_weight)
+    labels = [column for column in roles if roles[column].role == "label"]
+    roles = {column: roles[column] for column in [*labels, *columns]}
+
+    guesses = Guesses(roles, [], None if known is None else "Criteo" if known.dense else "Avazu")
+    for column, list_guess in guesses.with_role("lists").items():
+        lists.share_vocabulary(column, list_guess, list(guesses.with_role("sparse")))
+    clicks = clicks_of(labels[0], roles[labels[0]]) if labels else None
+    _remark_on_features(sample, roles, clicks)
+    if known is None:
+        guesses.settings += _dialect(sample)
+    guesses.settings += _bad_rows(sample, roles)
+    if clicks is not None:
+        guesses.settings += _split(sample, list(guesses.with_role("time")), clicks)
+    return guesses
+
+
+def _known_layout(sample: LogSample) -> Layout | None:
+    """Criteo's or Avazu's. A table with names of its own is not taken for what its shape resembles."""
+    first = sample.samples[0]
+    try:
+        layout = detect_layout(first.path, delimiter=first.delimiter or None, header=first.has_header)
+    except DataError:
+        return None
+    has_own_names = first.has_names and not any(map(DENSE_NAME.fullmatch, first.names))
+    is_criteo = (layout.dense, layout.sparse) == (CRITEO.dense, CRITEO.sparse) and not has_own_names
+    return layout if is_criteo or layout.sparse == AVAZU else None
+
+
+def _as_known(sample: LogSample, known: Layout) -> LogSample:
+    """Such a log's files may each be written in their own way, so those like the first stand for all."""
+    alike = [other for other in sample.samples if other.names == sample.samples[0].names]
+    columns = as_columns(alike)
+    for column, name in zip(columns, known.columns, strict=False):
+        if not column.name.is_given and name in (*known.numbers, *known.sparse):
+            column.name = Name(name)
+    return replace(sample, samples=alike, columns=columns)
+
+
+def _known_roles(columns: list[Column], known: Layout | None) -> dict[Column, Guess]:
+    roles = {}
+    for column, name in zip(columns, known.columns if known else (), strict=False):
+        if known and name in known.dense + known.sparse and name != "hour":
+            roles[column] = Guess("dense" if name in known.dense else "sparse")
+            roles[column].bad_rows = column.strays if name in known.dense else 0
+    return roles
+
+
+def _chosen_labels(sample: LogSample, label: str | None, known: Layout | None) -> list[Column]:
+    if label is None:
+        return [sample.columns[known.columns.index(known.label)]] if known and known.label else []
+    names = [column.name.text for column in sample.columns]
+    bare_names = [column.name.bare for column in sample.columns]
+    chosen = []
+    for selector in [label] if label in names else as_selectors(label):
+        positions = select(selector, names, bare_names)
+        if not positions:
+            raise no_such_column("label", selector, names, str(sample.samples[0].path))
+        chosen += [sample.columns[position] for position in positions]
+    return list(dict.fromkeys(chosen))
+
+
+def _other_role(column: Column, has_weight: bool) -> Guess:
+    if column.is_folder and (column.name.plain in _CALENDAR_FOLDERS or len(column.distinct) == 1):
+        return Guess.sure("ignore", "only names the folders")
+    weight = None if has_weight else features.guess_weight(column)
+    return weight or lists.guess_nested(column) or features.guess_bookkeeping(column) or features.guess_feature(column)
+
+
+def _remark_on_features(sample: LogSample, roles: dict[Column, Guess], clicks: list[bool] | None) -> None:
+    for column, guess in roles.items():
+        if guess.role not in ("dense", "sparse", "lists"):
+            continue
+        if None in column.cells:
+            lacking = [file.path for file in sample.samples if column.name.text not in file.names]
+            guess.reasons.append("some folders lack it" if column.is_folder else f"not in {_short(lacking[0], sample)}")
+        if clicks and (doubt := features.suspected_leak(column, clicks)):
+            guess.doubts = [doubt, *guess.doubts]
+
+
+def _short(path: Path, sample: LogSample) -> str:
+    """Enough of a path to tell it from the others."""
+    is_unique = sum(file.name == path.name for file in sample.files) == 1
+    return path.name if is_unique else f"{path.parent.name}/{path.name}"
+
+
+def _dialect(sample: LogSample) -> list[Setting]:
+    """Only what `prepare` might not find by itself, since a setting holds for every file."""
+    texts = [file for file in sample.samples if file.delimiter]
+    settings = []
+    delimiters = {file.delimiter for file in texts}
+    if len(delimiters) == 1 and (sample.given_delimiter or not delimiters <= DELIMITERS.keys()):
+        settings.append(Setting("delimiter", delimiters.pop()))
+    headers = {file.has_header for file in texts}
+    if headers == {False}:
+        settings.append(Setting("header", False, "so columns go by their position, from 0"))
+    elif headers == {True} and any(looks_like_number(name) for name in texts[0].names if name != "0"):
+        settings.append(Setting("header", True))
+    return settings
+
+
+def _bad_rows(sample: LogSample, roles: dict[Column, Guess]) -> list[Setting]:
+    short = sum(file.short_rows for file in sample.samples)
+    broken = sum(file.broken_rows for file in sample.samples)
+    invalid = max(guess.bad_rows for guess in roles.values())
+    are_stripped = all(file.ends_filled for file in sample.samples)
+    if short and not broken and not invalid and (are_stripped or short > FEW_BAD_ROWS * sample.rows):
+        cause = f"{percent(short / sample.rows)} of the sampled lines are short, as if empty fields were stripped"
+        return [Setting("on_bad_row", "pad", f"Unsure: {cause}")]
+    bad = short + broken + invalid
+    if not bad:
+        return []
+    share = min(bad / (sample.rows + broken), 1)
+    if share > 5 * FEW_BAD_ROWS and bad > 1:
+        return [
+            Setting("on_bad_row", "error", f"Unsure: {percent(share)} of the sampled rows are bad: too many to skip")
+        ]
+    return [Setting("on_bad_row", "skip", f"Unsure: {bad:,} of the sampled rows cannot be read. The store lists them.")]
+
+
+def _split(sample: LogSample, times: list[Column], clicks: list[bool]) -> list[Setting]:
+    """Training needs all three splits."""
+    split_of = list(splits_named(sample.files).values())
+    if None not in split_of and "train" in split_of and len(set(split_of)) > 1:
+        if len(set(split_of)) == 3:
+            return [Setting("split_by", "file", "the files' names say which split each is")]
+        if split_of == sorted(split_of, key=lambda name: name != "train"):
+            training = split_of.count("train")
+            held_out = len(split_of) - training
+            shares = Setting("split", f"{2 * training}:{held_out}:{held_out}", "val and test share the held-out files")
+            return [shares, Setting("split_by", "file")]
+    if sample.rows < 3:
+        return []
+    shares = Setting("split", "8:1:1" if sample.rows >= 10 else "1:1:1", "train, val and test")
+    if times:
+        shares.comment += ", in time order; or where they begin, as {val: DATE, test: DATE}"
+        return [shares]
+    if _are_sorted(clicks):
+        return [shares, Setting("split_by", "row", "at random, since the rows seem to be sorted by their label")]
+    shares.comment += ", in the order of the rows; for a random split, add split_by: row"
+    return [shares]
+
+
+def _are_sorted(clicks: list[bool]) -> bool:
+    """Whether the label changes from row to row far more rarely than by chance."""
+    changes = sum(earlier != later for earlier, later in itertools.pairwise(clicks))
+    expected = 2 * sum(clicks) * (1 - sum(clicks) / len(clicks))
+    return changes < expected / 10

@@ -1,0 +1,66 @@
+"""How a text file is written, where `prepare` would have to be told: a rarer delimiter, or an unusual first line."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from ctrlab.logs.detect import NoDelimiterError, NoRowsError, TextForm, text_form
+from ctrlab.logs.plain import is_missing, looks_like_number
+from ctrlab.logs.roles import RoleOptions
+
+_RARER_DELIMITERS = "\x01| "  # the first is Hive's
+
+
+def guess_form(path: Path, delimiter: str | None, header: bool | None) -> TextForm:
+    form = _form(path, delimiter, header) if delimiter else _with_any_delimiter(path, header)
+    if header is not None:
+        return form
+    if form.has_names and _recurs(form):
+        return _form(path, form.delimiter, False)
+    if form.header is None:
+        with suppress(NoRowsError):
+            with_header = _form(path, form.delimiter, True)
+            if _has_word_above_numbers(with_header):
+                return with_header
+    return form
+
+
+def _form(path: Path, delimiter: str | None, header: bool | None) -> TextForm:
+    return text_form(path, RoleOptions(None, None, None, None), delimiter, header)
+
+
+def _with_any_delimiter(path: Path, header: bool | None) -> TextForm:
+    """Lists in the cells may hold a usual delimiter, but not equally often in every line."""
+    try:
+        usual = _form(path, None, header)
+    except NoDelimiterError:
+        if rarer := _with_rarer_delimiter(path, header):
+            return rarer
+        raise
+    if usual.is_regular:
+        return usual
+    return _with_rarer_delimiter(path, header) or usual
+
+
+def _with_rarer_delimiter(path: Path, header: bool | None) -> TextForm | None:
+    forms = (_form(path, delimiter, header) for delimiter in _RARER_DELIMITERS)
+    return next((form for form in forms if form.is_regular), None)
+
+
+def _below_names(form: TextForm) -> list[tuple[str, set[str]]]:
+    rows = [row for row in form.rows if row != form.header]  # files that were joined repeat their header
+    return [(name, set(values)) for name, *values in zip(form.header or [], *rows, strict=False)]
+
+
+def _recurs(form: TextForm) -> bool:
+    """Whether the first line of a table of words is a row like the others."""
+    recurring = [name in values for name, values in _below_names(form) if name]
+    return sum(recurring) >= len(recurring) / 2 and not _has_word_above_numbers(form)
+
+
+def _has_word_above_numbers(form: TextForm) -> bool:
+    for name, values in _below_names(form):
+        present = [value for value in values if not is_missing(value.encode())]
+        is_word = not is_missing(name.encode()) and not looks_like_number(name)
+        if is_word and len(present) > 1 and all(map(looks_like_number, present)):
+            return True
+    return False
