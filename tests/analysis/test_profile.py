@@ -129,10 +129,10 @@ def test_many_small_files_are_not_many_periods(tmp_path):
 
 def test_the_rows_of_a_period_may_lie_anywhere(store, monkeypatch):
     period_of_row = np.random.default_rng(0).choice([0, 1, 3], len(store))
-    scattered = Periods("day", list("abcd"), np.arange(len(store) + 1), period_of_row)
+    order = np.argsort(period_of_row, kind="stable")
+    scattered = Periods("file", list("abcd"), np.searchsorted(period_of_row[order], range(5)), order)
     monkeypatch.setattr("ctrlab.analysis.profiling.cut", lambda *_: scattered)
     found = ctrlab.profile(store)
-    order = np.argsort(period_of_row, kind="stable")
 
     class InOrder:
         dense_names, sparse_names, labelled = store.dense_names, store.sparse_names, True
@@ -184,7 +184,14 @@ def test_drift_is_the_share_of_rows_that_differ_from_the_usual_period(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("by", "message"), [("week", 'by must be "file" or a number'), (0, "1 or more"), (10**6, "at most"), (1.5, "whole")]
+    ("by", "message"),
+    [
+        ("week", 'by must be "day", "hour"'),
+        ("day", "has no time"),
+        (0, "1 or more"),
+        (10**6, "at most"),
+        (1.5, "whole"),
+    ],
 )
 def test_a_period_that_cannot_be_is_refused(store, by, message):
     with pytest.raises(ctrlab.UsageError, match=message):

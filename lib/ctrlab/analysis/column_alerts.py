@@ -204,8 +204,8 @@ def _match_everywhere(counted: Counted, first: Tally, second: Tally) -> bool:
 def is_all_held_out(counted: Counted) -> bool:
     """Whether the vocabulary was counted on none of these rows: it is another log's, or they are val or test."""
     store = counted.store
-    if store._split_name is not None:
-        return store._split_name != "train"
+    if counted.is_val_or_test or store._split_name == "train":
+        return counted.is_val_or_test
     files = {digest(source["bytes"], source["ends_sha256"]) for source in store.manifest["sources"]}
     return files.isdisjoint(store.vocab.facts["counted"])
 

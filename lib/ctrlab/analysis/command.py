@@ -25,7 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("ctrlab profile", description="Say what is in a store, and what is wrong with it.")
     add = parser.add_argument
     add("store", metavar="STORE", help="made by `ctrlab prepare`")
-    add("--by", type=_by, metavar="PERIOD", help="file, or a number of equal runs of rows; the default suits the log")
+    add("--by", type=_by, metavar="PERIOD", help="day, hour, file or a number of equal runs; default: as suits")
     add("--strict", action="store_true", help="exit with status 1 if any alert is serious")
     add("--threads", type=count_argument, metavar="N", help="default: all cores")
     return parser
@@ -52,11 +52,17 @@ def _alerts(found: Profile) -> str:
     return "\n".join(lines) or "No alerts."
 
 
+def _in_words(by: str | int) -> str:
+    if isinstance(by, str):
+        return f"{by} by {by}"
+    return "as a whole" if by == 1 else f"in {by} equal runs"
+
+
 def main(argv: list[str]) -> None:
     args = _parser().parse_args(argv)
     store = Store(args.store)
     found = profile(store, args.by, threads=args.threads)
-    periods = "file by file" if found.by == "file" else f"in {found.by} equal runs" if found.by != 1 else "as a whole"
+    periods = _in_words(found.by)
     print(f"{args.store}: {len(store):,} rows, profiled {periods}", _columns(found), _alerts(found), sep="\n\n")
     serious = found.alerts["serious"].sum()
     if args.strict and serious:

@@ -17,6 +17,7 @@ from ctrlab.analysis.repeats import RepeatFinder, Repeats
 from ctrlab.analysis.tallies import CELLS, HELD_OUT, Counts, NumberTally, Tally, TokenTally
 from ctrlab.store import Batch, Store
 from ctrlab.store.manifest import damaged
+from ctrlab.store.views import clicked
 from ctrlab.util.native import get, kernel, put
 from ctrlab.util.progress import progress
 from ctrlab.util.splitmix import GOLDEN, mix, random_bits
@@ -40,6 +41,7 @@ class Counted:
     repeats: Repeats
     repeats_in_period: Repeats
     has_own_split: bool  # whether the held-out rows are the store's val and test
+    is_val_or_test: bool  # whether all its rows are
 
     @property
     def tallies(self) -> list[Tally]:
@@ -71,10 +73,11 @@ def count(store: Store, periods: Periods, threads: int, quiet: bool = False) -> 
     tallies: list[Tally] = [*numbers, *tokens]
     cells = np.zeros((len(periods), CELLS), np.int64)
     finder = RepeatFinder(len(store), len(periods))
-    held_out = _held_out_splits(store)
+    training_rows = _training_rows(store)
+    has_own_split = training_rows not in (None, 0, len(store))
 
     with (
-        closing(_blocks(store, periods, held_out, threads)) as blocks,
+        closing(_blocks(store, periods, has_own_split, threads)) as blocks,
         progress("profile", len(store), "rows", quiet) as bar,
     ):
         for block in blocks:
@@ -88,7 +91,7 @@ def count(store: Store, periods: Periods, threads: int, quiet: bool = False) -> 
 
     totals = cells.sum(axis=0)
     list(prefetched(lambda tally: tally.finish(totals), tallies, threads, len(tallies)))
-    return Counted(store, periods, sample, numbers, tokens, cells, *finder.finish(), bool(held_out))
+    return Counted(store, periods, sample, numbers, tokens, cells, *finder.finish(), has_own_split, training_rows == 0)
 
 
 def _check_ids(store: Store, are_sound: bool) -> None:
@@ -102,29 +105,22 @@ def _sample(store: Store) -> Batch:
     return store[np.random.default_rng(0).integers(edges[:-1], edges[1:])]
 
 
-def _held_out_splits(store: Store) -> list[range | Counts]:
-    """Their row numbers, if the store has training rows too."""
-    if len(store) < store.manifest["rows"] or "train" not in store.splits:
-        return []
-    return [store.split(name)._rows for name in store.splits if name != "train"]
+def _training_rows(store: Store) -> int | None:
+    """How many of its rows are in the train split. None if it has no splits."""
+    if not store.splits:
+        return None
+    has_some = "train" in store.splits and store._split_name in (None, "train")
+    return len(store.split("train")) if has_some else 0
 
 
-def _is_held_out(rows: Counts, splits: list[range | Counts]) -> NDArray[np.bool_]:
-    if not splits:
-        return (rows * GOLDEN).view(np.uint64) < 2**64 // _ONE_HELD_OUT_IN
-    found = np.zeros(len(rows), bool)
-    for split in splits:
-        if isinstance(split, range):
-            found |= (rows >= split.start) & (rows < split.stop)
-        else:
-            first, stop = np.searchsorted(split, [rows.min(), rows.max() + 1])
-            found |= np.isin(rows, split[first:stop])
-    return found
+def _is_held_out(store: Store, rows: Counts, has_own_split: bool) -> NDArray[np.bool_]:
+    """`rows` are those of the whole log."""
+    if has_own_split:
+        return ~store._records.in_split("train", rows)
+    return (rows * GOLDEN).view(np.uint64) < 2**64 // _ONE_HELD_OUT_IN
 
 
-def _blocks(
-    store: Store, periods: Periods, held_out: list[range | Counts], threads: int
-) -> Generator[_Block, None, None]:
+def _blocks(store: Store, periods: Periods, has_own_split: bool, threads: int) -> Generator[_Block, None, None]:
     dense = len(store.dense_names)
     width = dense + len(store.sparse_names)
 
@@ -141,8 +137,8 @@ def _blocks(
             _turn(batch.sparse, columns[dense:], start, hashes)
             in_log[piece] = batch.row
             if store.labelled:
-                cells[piece] = batch.label > 0
-        cells += np.uint8(HELD_OUT) * _is_held_out(in_log, held_out)
+                cells[piece] = clicked(batch.label)
+        cells += np.uint8(HELD_OUT) * _is_held_out(store, in_log, has_own_split)
         return _Block(period, columns, cells, hashes)
 
     # An odd number of cache lines to a column keeps the columns from competing for the same places in the cache.

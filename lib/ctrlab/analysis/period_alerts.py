@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ctrlab.analysis.alert import Alert, named, percent
 from ctrlab.analysis.changes import Episode, episodes, steadied
 from ctrlab.analysis.counting import Counted
+from ctrlab.analysis.periods import is_whole
 from ctrlab.analysis.tallies import Counts, NumberTally, Tally
 from ctrlab.store.vocab import MISSING
 
@@ -50,10 +51,11 @@ def volume_alerts(counted: Counted, explained: set[int | None]) -> Iterator[Aler
     if not isinstance(periods.by, str):
         return  # equal runs of rows
     for start, stop in _runs(periods.sizes == 0):
-        if len(counted.store) == counted.store.manifest["rows"]:  # a split may pass over a file
+        if periods.clock or is_whole(counted.store):  # a split may pass over a file
             yield Alert(None, start, "gap", True, f"The log has no rows {periods.phrase(start, stop)}.")
-    yield from _missing_dates(periods.names)
-    if len(periods) < 4 or len(counted.store) < counted.store.manifest["rows"]:
+    if not periods.clock:
+        yield from _missing_dates(periods.names)
+    if len(periods) < 4 or not (periods.clock or is_whole(counted.store)):
         return
     sizes = np.where(periods.sizes > 0, periods.sizes, np.nan)
     if sizes[-1] < np.nanmin(sizes[:-1]) and _is_cut_by_size(counted):

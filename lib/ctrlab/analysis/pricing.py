@@ -134,6 +134,7 @@ class Trial:
             )
         if not store.labelled:
             raise UsageError(f"{store.path} has no label, so nothing can be learnt. Prepare the log with label=NAME.")
+        store = store.plain()
         self.columns = [*store.dense_names, *store.sparse_names]
         self.ignored = column_names(() if ignore is None else ignore, self.columns)
         self._store = store

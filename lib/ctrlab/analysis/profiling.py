@@ -23,6 +23,7 @@ _COLUMN_TYPES = {"missing": float, "distinct": "Int64", "min": float, "max": flo
 _PERIOD_TYPES = {
     "period": int, "name": str, "column": str, "rows": int, "click_rate": float, "repeated": int, "missing": float,
     "distinct": "Int64", "new": "Int64", "min": float, "max": float, "mean": float, "drift": float,
+    "start": "datetime64[us, UTC]",
 }  # fmt: skip
 
 
@@ -40,12 +41,14 @@ class Profile(Shown):
 
 
 def profile(store: Store, by: str | int | None = None, *, threads: int | None = None, quiet: bool = False) -> Profile:
-    """Pass over every row. `by` is "file", or a number of equal runs of rows; the default suits the log."""
+    """Pass over every row. `by` is "day", "hour", "file" or a number of equal runs; the default suits the log."""
     if not isinstance(store, Store):
         raise UsageError(
             f"profile takes a store, not {type(store).__name__}: give what `ctrlab.prepare` returns, "
             "or `ctrlab.Store(folder)`."
         )
+    if not len(store):
+        raise UsageError(f"{store!r} has no rows to profile. Take a wider view.")
     periods = cut(store, by)
     with announcing_compilation(quiet):
         counted = count(store, periods, thread_count(threads), quiet)
@@ -75,9 +78,11 @@ def _periods(counted: Counted) -> pd.DataFrame:
         "rows": periods.sizes,
         "click_rate": _share(counted.clicks, periods.sizes * counted.store.labelled),
         "repeated": counted.repeats.rows,
+        "start": periods.clock.starts() if periods.clock else np.full(len(periods), "NaT", "datetime64[us]"),
     }
     table = {key: np.repeat(values, len(tallies)) for key, values in of_period.items()}
     table["column"] = np.tile([tally.name for tally in tallies], len(periods))
+    table["start"] = pd.DatetimeIndex(table["start"], tz="UTC")
     of_columns = [_by_period(tally, periods.sizes) for tally in tallies]
     nothing = np.full(len(periods), np.nan)
     for key in _PERIOD_TYPES.keys() - table.keys():
