@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ctrlab.logs.synthetic import synth
     from ctrlab.preparing import prepare, verify
     from ctrlab.store import Batch, EventBatch, Store, concat
+    from ctrlab.store.serving.encoder import Encoder
     from ctrlab.store.textlog import TextLog
     from ctrlab.store.vocab import Vocab
 
@@ -24,6 +25,7 @@ __all__ = [
     "Batches",
     "DataError",
     "DataWarning",
+    "Encoder",
     "Error",
     "EventBatch",
     "Store",
@@ -42,6 +44,7 @@ __all__ = [
 _HOMES = {
     "Batch": "store",
     "Batches": "loading.batches",
+    "Encoder": "store.serving.encoder",
     "EventBatch": "store",
     "Store": "store",
     "TextLog": "store.textlog",

@@ -116,7 +116,7 @@ def _add_prepare_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("vocabulary").add_argument
     add("--min-count", type=count, metavar="K", help="rarer tokens share id 1 (default: 1)")
     add("--max-size", type=count, metavar="N", help="most ids in a column")
-    add("--vocab", metavar="DIR", help="encode with the vocabulary of this store")
+    add("--vocab", metavar="DIR", help="encode with the vocabulary of this store or saved encoder")
     add("--extend", action="store_true", default=None, help="add this log's tokens to --vocab, keeping its ids")
     add("--buckets", type=count, metavar="N", help="hash each column into N ids, with no vocabulary")
     _add_layout_options(parser)

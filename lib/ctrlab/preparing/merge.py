@@ -18,7 +18,7 @@ from ctrlab.preparing.parts import ParsedPart, read_blocks, read_items
 from ctrlab.preparing.ranking import ranked, reordered
 from ctrlab.preparing.splits import AnySplit
 from ctrlab.store.checksums import file_crc
-from ctrlab.store.token_files import RARE, TokenFile, column_file, read_tokens, recorded_crc, write_tokens
+from ctrlab.store.token_files import RARE, TokenFile, blank_tokens, column_file, read_tokens, recorded_crc, write_tokens
 from ctrlab.store.vocab import MISSING, RESERVED, RESERVED_TOKENS, UNKNOWN, Column, bucket_ids
 from ctrlab.util.files import force_to_disk
 from ctrlab.util.native import get, kernel, prefetch, put, read_only
@@ -34,6 +34,7 @@ class Base:
 
     folder: Path
     crcs: dict[str, int]  # as its manifest has them; empty if it has none
+    is_encoder: bool = False  # which has no files of rare tokens or of buckets
 
     def read(self, column: int, kind: str = "") -> tuple[pa.Array, Words]:
         """Checked, or damage there would pass into the new store under a fresh checksum."""
@@ -131,10 +132,15 @@ def _part_tokens(parsed: ParsedPart, column: int) -> pa.Array:
 
 def _use_base(column: int, parts: list[ParsedPart], base: Base, buckets: int | None, folder: Path) -> None:
     for kind in ("", RARE):
-        base.read(column, kind)  # only to check it
-        shutil.copyfile(column_file(base.folder, column, kind), column_file(folder, column, kind))
+        file = column_file(base.folder, column, kind)
+        if base.is_encoder and recorded_crc(base.crcs, file) is None:
+            size = RESERVED + buckets if buckets and not kind else 0
+            write_tokens(column_file(folder, column, kind), *blank_tokens(size))
+        else:
+            base.read(column, kind)  # only to check it
+            shutil.copyfile(file, column_file(folder, column, kind))
     file = column_file(base.folder, column)
-    known = Column("", file, buckets, recorded_crc(base.crcs, file))
+    known = Column("", None if buckets else file, buckets, recorded_crc(base.crcs, file))
     for parsed in parts:
         parsed.save(f"ids-{column}", known.encode(_part_tokens(parsed, column)))
 

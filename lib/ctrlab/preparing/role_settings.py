@@ -60,7 +60,7 @@ class RoleSettings:
         options.mentioned = [*mentioned, *self.bins, *(rules["vocab"] for rules in self._lists_that_share())]
         options.matched = set()
         if base is not None:
-            columns = tuple(base.manifest["sources"][0]["layout"]["columns"])
+            columns = tuple(base.log_columns)
             is_spelt_out = self.sparse is not None and base.description.fits_format_1
             options.inherited = Inherited(base.description, columns, None if is_spelt_out else _read_as_dense(base))
         return options

@@ -14,6 +14,7 @@ from ctrlab.logs.description import Description
 from ctrlab.logs.roles import no_such_column
 from ctrlab.preparing.splits import KINDS, RANDOM_KINDS
 from ctrlab.store.manifest import column_setting
+from ctrlab.store.serving.saved import FROM_ENCODER
 from ctrlab.store.vocab import RESERVED, Vocab
 from ctrlab.util.checks import whole_number
 
@@ -80,6 +81,11 @@ class Settings:
             raise UsageError(f"split_by {self.split_by} cannot go with dates. Give shares as split, such as 8:1:1.")
         if self.extend and (base is None or base.facts["buckets"]):
             raise UsageError("extend needs a vocabulary of tokens to add to: give vocab")
+        if self.extend and base is not None and base.facts.get(FROM_ENCODER):
+            raise UsageError(
+                f"the vocabulary in {base.path} is from a saved encoder, which has no counts of rare tokens to add to. "
+                "To extend it, give as vocab the store that the encoder was saved from."
+            )
         if base is not None and not self.extend:
             other_min_count = self.min_count not in (None, 1, base.facts["min_count"])
             other_max_size = self.max_size not in (None, base.facts["max_size"])

@@ -94,7 +94,9 @@ class Vocabularies:
                 bar.update()
 
     def _rules_of(self, column: str) -> Rules:
-        base = None if self.base is None else Base(self.base.folder, self.base.manifest.get("crc32", {}))
+        base = None
+        if self.base is not None:
+            base = Base(self.base.folder, self.base.manifest.get("crc32", {}), self.base.is_encoder)
         own = (column_setting(self._rules, column, name) for name in ("min_count", "max_size", "buckets"))
         min_count, max_size, buckets = own
         return Rules(min_count, max_size, buckets, base, self.settings.extend)

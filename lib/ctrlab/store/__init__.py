@@ -2,7 +2,7 @@
 
 - `prepared` and `textlog` are the two sources of rows, and `batch` is what they give;
 - `views` chooses some of a store's rows, `joined` and `agreeing` make one of several, and `frames` gives pandas;
-- `vocab` turns tokens into ids and back;
+- `vocab` turns tokens into ids and back, and `serving` does so for whole rows;
 - `manifest`, `records`, `kept`, `token_files` and `checksums` are the files, which docs/formats.md describes.
 """
 

@@ -32,6 +32,8 @@ from ctrlab.util.showing import Shown, Summary
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ctrlab.store.serving.encoder import Encoder
+
 __all__ = ["ROWS_FILE", "Store", "concat", "mapped", "record_dtype"]  # most were released from here
 
 _WIDEST_SPACING = 64  # rows of the log for each of a view's, beyond which reading ahead would fetch mostly others
@@ -169,6 +171,13 @@ class Store(Shown):
             return self
         steps = (*self._view.steps, "plain")
         return self._with(replace(self._view, is_plain=self._records.has_events, negative_weight=None, steps=steps))
+
+    @property
+    def encoder(self) -> "Encoder":
+        """Gives raw rows the values that this store or view gives them."""
+        from ctrlab.store.serving.encoder import encoder_of
+
+        return encoder_of(self.vocab, self.description, self._has_events)
 
     @property
     def _has_events(self) -> bool:

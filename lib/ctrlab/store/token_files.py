@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ctrlab.logs.tokens import Words
+from ctrlab.logs.tokens import Words, string_array
 from ctrlab.store.checksums import crc32
 from ctrlab.store.manifest import damaged
 
@@ -70,6 +70,24 @@ class TokenFile:
                 raise damaged(self.path, f"has unsound tokens ({error})") from None
         elif crc32(self._bytes) != self.crc:
             raise damaged(self.path, "differs from its checksum")
+
+
+class UncountedBuckets:
+    """Stands for the file of a hashed column, which a saved encoder leaves out: it has no tokens, and only counts."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def checked(self) -> tuple[pa.Array, Words]:
+        return blank_tokens(self._size)
+
+
+def blank_tokens(size: int) -> tuple[pa.Array, Words]:
+    """So many empty tokens, each with a count of 0."""
+    return string_array(np.zeros(size + 1, np.int64), np.empty(0, np.uint8)), np.zeros(size, np.int64)
 
 
 def _is_plain(column: pa.Array) -> bool:

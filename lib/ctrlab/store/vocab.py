@@ -21,7 +21,9 @@ from ctrlab.errors import DataError, UsageError
 from ctrlab.logs.keys import Keys
 from ctrlab.logs.tokens import Bytes, Ids, TokenTable, Words, string_buffers
 from ctrlab.store.manifest import Manifest, column_setting, damaged, description_of, open_current
-from ctrlab.store.token_files import TokenFile, arrow_integers, column_file, recorded_crc
+from ctrlab.store.serving.saved import FORMAT as ENCODER_FORMAT
+from ctrlab.store.serving.saved import holds_encoder, open_encoder
+from ctrlab.store.token_files import TokenFile, UncountedBuckets, arrow_integers, column_file, recorded_crc
 from ctrlab.util.files import PathLike, local_path, replacing
 from ctrlab.util.native import get, kernel
 from ctrlab.util.showing import Shown, Summary
@@ -79,15 +81,18 @@ def _bin_ids(values: NDArray[np.float32], edges: NDArray[np.float32]) -> Ids:
 class Column(Shown):
     """The vocabulary of one sparse column."""
 
-    def __init__(self, name: str, file: Path, buckets: int | None = None, crc: int | None = None) -> None:
+    def __init__(self, name: str, file: Path | None, buckets: int | None = None, crc: int | None = None) -> None:
+        """A hashed column can do without a file."""
         self.name = name
         self.buckets = buckets
-        self._file = TokenFile(file, crc)
+        self._path = file
+        self._crc = crc
+        self._file = UncountedBuckets(RESERVED + (buckets or 0)) if file is None else TokenFile(file, crc)
         self._table: TokenTable | None = None
         self._table_lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Column, (self.name, self._file.path, self.buckets, self._file.crc)
+        return Column, (self.name, self._path, self.buckets, self._crc)
 
     def __len__(self) -> int:
         return len(self._file)
@@ -126,8 +131,8 @@ class Column(Shown):
         # No UTF-8 token has the key -1, so it can hold id 1 and leave a real "<unknown>" an id of its own.
         table.add(Keys(np.array([-1])), np.empty(1, np.int32))
         table.add_strings(self.tokens[RESERVED:])
-        if not self.buckets and table.size != len(self):
-            raise damaged(self._file.path, "holds a token twice")
+        if self._path and not self.buckets and table.size != len(self):
+            raise damaged(self._path, "holds a token twice")
         return table
 
     def encode(self, tokens: Iterable[str | None] | pa.Array) -> Ids:
@@ -167,29 +172,40 @@ class Vocab(Shown, Mapping[str, Column]):
     """The sparse columns by name, in the order of `Batch.sparse`. A list's name gives the vocabulary of its items."""
 
     def __init__(self, path: PathLike, manifest: Manifest | None = None) -> None:
-        """`path` is the folder of a store."""
+        """`path` is the folder of a store, or of a saved encoder."""
         self.path = local_path(path).absolute()
-        if manifest is None:
-            open_current(self.path, self._open)
-        else:
+        if manifest is not None:
             self._open(manifest)
+        elif holds_encoder(self.path):
+            open_encoder(self.path, self._open)
+        else:
+            open_current(self.path, self._open)
 
     def _open(self, manifest: Manifest) -> None:
         self.manifest = manifest
+        self.is_encoder: bool = manifest.get("format") == ENCODER_FORMAT
         self.folder: Path = self.path / manifest["data"]
         self.facts: dict[str, Any] = manifest["vocab"]
         self.fingerprint: str = self.facts["fingerprint"]
         self.description = description_of(manifest)
+        self.encoders: dict[Any, Any] = {}  # those made of it so far
         self._stored: dict[str, Column] = {}
         for position, name in enumerate(self.description.vocabularies):
             file = column_file(self.folder, position)
             buckets = column_setting(self.facts, name, "buckets")
-            column = Column(name, file, buckets, recorded_crc(manifest.get("crc32", {}), file))
+            is_left_out = buckets and self.is_encoder
+            column = Column(name, None if is_left_out else file, buckets, recorded_crc(manifest.get("crc32", {}), file))
             if len(column) != self.facts["generations"][-1][position]:
                 raise damaged(file, "does not have as many tokens as the manifest says")
             self._stored[name] = column
         self._columns = {name: self._stored[name] for name in manifest["sparse"]}  # until `select` chooses others
         self._lists = {column.name: self._stored[column.vocab] for column in self.description.lists}
+
+    @property
+    def log_columns(self) -> list[str]:
+        """All those of the first file that was prepared, whatever their roles."""
+        manifest = self.manifest
+        return list(manifest["columns"] if self.is_encoder else manifest["sources"][0]["layout"]["columns"])
 
     def select(self, names: Sequence[str]) -> "Vocab":
         """These of the store's columns, in this order. The fingerprint, the ids and the table ids stay the store's."""
@@ -274,7 +290,7 @@ class Vocab(Shown, Mapping[str, Column]):
 
 
 def as_vocab(vocab: Any) -> Vocab:
-    """All the columns of a store, from the store, its folder, its vocabulary or a selection of that."""
+    """All the columns of a store, from it or its encoder, the folder of either, or any selection of its vocabulary."""
     found = getattr(vocab, "vocab", vocab)
     if isinstance(found, Vocab):
         stored = found.manifest["sparse"]

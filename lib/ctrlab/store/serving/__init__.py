@@ -1,0 +1,5 @@
+"""Raw rows to batches, with no store at hand.
+
+- `encoder` is what users call, and `saved` is its folder;
+- `served_rows` makes Arrow columns of dicts and frames, and `spellings` finds the token that a number stands for.
+"""

@@ -1,0 +1,55 @@
+"""Which token a number or a boolean stands for, when the log was text that spelled it in a way of its own.
+
+pandas writes `11.0` and `True`, and reads `007` as 7. Such values come back as numbers and booleans, whose *usual*
+spellings are `11`, `true` and `7`. Where a vocabulary lacks the usual spelling, the value stands for the most common
+token that reads as it. Text is never respelled.
+"""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ctrlab.logs.arrow import as_text
+from ctrlab.logs.tokens import TokenTable
+from ctrlab.store.token_files import arrow_integers
+from ctrlab.store.vocab import UNKNOWN, Column
+
+_TRUTH = r"(?i)^(true|false)$"
+_PADDED_INTEGER = r"^(\+\d+|-?0\d+|[+-]?\d+\.0*)$"
+_FRACTION = r"^[+-]?(\d*\.\d*[1-9]\d*|\d+(\.\d*)?[eE][+-]\d{1,2})$"
+
+
+class Spellings:
+    def __init__(self, column: Column) -> None:
+        self._table = TokenTable()
+        self._tokens = pa.nulls(1, pa.large_string())  # by the table's ids
+        if column.buckets:
+            return
+        tokens, usual = _with_usual_spellings(column.tokens)
+        lacking = arrow_integers(np.flatnonzero(column.encode(usual) == UNKNOWN))
+        _, firsts = np.unique(self._table.add_strings(usual.take(lacking)), return_index=True)
+        self._tokens = pa.concat_arrays([self._tokens, tokens.take(lacking).take(arrow_integers(firsts))])
+
+    def __bool__(self) -> bool:
+        """Whether any value has another spelling than its usual one."""
+        return len(self._tokens) > 1
+
+    def respelled(self, values: pa.Array) -> pa.Array:
+        """Numbers or booleans, as text."""
+        usual = as_text(values).fill_null("")
+        return pc.coalesce(self._tokens.take(arrow_integers(self._table.find_strings(usual, 0))), usual)
+
+
+def _with_usual_spellings(tokens: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Those that may spell a value unusually, in their order within each kind."""
+    candidates = tokens.filter(pc.match_substring_regex(tokens, f"{_PADDED_INTEGER}|{_FRACTION}|{_TRUTH}"))
+    truths, integers, fractions = (
+        candidates.filter(pc.match_substring_regex(candidates, pattern))
+        for pattern in (_TRUTH, _PADDED_INTEGER, _FRACTION)
+    )
+    usual = [
+        pc.ascii_lower(truths),
+        pc.replace_substring_regex(integers, r"^\+?(-?)0*(\d+)\.?0*$", r"\1\2"),
+        as_text(fractions.cast(pa.float64())),
+    ]
+    return pa.concat_arrays([truths, integers, fractions]), pa.concat_arrays(usual)
