@@ -11,6 +11,7 @@ import warnings
 import dask
 import pytest
 from distributed import Client, LocalCluster
+from events_by_hand import ROLES, event_rows, write_events
 from logs_by_hand import assert_holds, assert_same_rows, criteo_rows, write_log
 
 import ctrlab
@@ -122,3 +123,13 @@ def test_a_cluster_gives_the_local_store_though_a_worker_dies(tmp_path):
     assert store.fingerprint == local.fingerprint == ctrlab.Store(tmp_path / "command").fingerprint
     assert_same_rows(store.split("val")[:], local.split("val")[:])
     assert store.manifest["crc32"] == local.manifest["crc32"]
+
+
+def test_a_log_with_every_role_gives_the_store_of_one_machine(tmp_path, client):
+    rows = event_rows(60)
+    write_events(tmp_path / "log/1.csv", rows[:30])
+    write_events(tmp_path / "log/2.parquet", rows[30:], group_rows=10)
+    options = ROLES | {"split": "2:1:1", "part_bytes": 900, "quiet": True}
+    alone = ctrlab.prepare(tmp_path / "log", tmp_path / "alone", **options)
+    shared = ctrlab.prepare(tmp_path / "log", tmp_path / "shared", client=client, **options)
+    assert shared.manifest["crc32"] == alone.manifest["crc32"]
