@@ -31,8 +31,8 @@ STANDS_ON = {
     "features": ["loading"],
     "hashmap": ["loading"],
     "baselines": ["federated", "recipes", "features", "hashmap"],
-    "lab": ["baselines"],
-    "cli": ["lab", "describing"],
+    "lab": ["baselines", "describing"],
+    "cli": ["lab"],
     "__main__": ["cli"],
     "__init__": ["loading", "old_names"],
 }

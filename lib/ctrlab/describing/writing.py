@@ -1,17 +1,12 @@
-"""Guesses as a YAML file for a person to correct. A name stays text whatever it holds, and so does a comment."""
-
-import re
-
-import yaml
+"""Guesses as a YAML file for a person to correct."""
 
 from ctrlab.describing.columns import Column, Guess
 from ctrlab.describing.guessing import Guesses
 from ctrlab.describing.sampling import LogSample
+from ctrlab.describing.yaml_text import commented, inline
 
 _WIDTH = 116
-_COMMENT_COLUMN = 24
 _MOST_LINES = 20  # of a role; more columns share lines
-_PLAIN = re.compile(r"[^\W\d][\w.-]*")
 _HEADINGS = {
     "dense": "numbers",
     "sparse": "tokens, each of which gets an id",
@@ -24,7 +19,7 @@ _HEADINGS = {
 def as_yaml(sample: LogSample, guesses: Guesses) -> str:
     sections = [_opening(sample, guesses), _single_roles(guesses)]
     sections += [_role(role, guesses.with_role(role)) for role in _HEADINGS]
-    sections.append([_line(f"{one.key}: {_scalar(one.value)}", one.comment) for one in guesses.settings])
+    sections.append([commented(f"{one.key}: {inline(one.value)}", one.comment) for one in guesses.settings])
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 
@@ -32,17 +27,17 @@ def _opening(sample: LogSample, guesses: Guesses) -> list[str]:
     files = "1 file" if len(sample.files) == 1 else f"{len(sample.samples):,} of {len(sample.files):,} files"
     known = f" It is {guesses.known_as}'s log." if guesses.known_as else ""
     return [
-        _line("", f"Guessed by `ctrlab init` from {sample.rows:,} rows of {files}.{known}"),
-        _line("", 'Check what is marked "Unsure". To change a role, move the name.'),
+        commented("", f"Guessed by `ctrlab init` from {sample.rows:,} rows of {files}.{known}"),
+        commented("", 'Check what is marked "Unsure". To change a role, move the name.'),
     ]
 
 
 def _single_roles(guesses: Guesses) -> list[str]:
     labels = guesses.with_role("label")
     if not labels:
-        lines = [_line("", "Unsure: no label was found. Name it here, or give `ctrlab init` --label."), "# label:"]
+        lines = [commented("", "Unsure: no label was found. Name it here, or give `ctrlab init` --label."), "# label:"]
     elif len(labels) > 1 or "," in next(iter(labels)).name.text:
-        lines = ["label:", *(_line(f"  - {_name(column)}", _comment(guess)) for column, guess in labels.items())]
+        lines = ["label:", *(commented(f"  - {_name(column)}", _comment(guess)) for column, guess in labels.items())]
     else:
         lines = _single("label", labels)
     lines += _options(labels)
@@ -52,26 +47,29 @@ def _single_roles(guesses: Guesses) -> list[str]:
 
 
 def _single(role: str, columns: dict[Column, Guess]) -> list[str]:
-    return [_line(f"{role}: {_name(column)}", _comment(guess)) for column, guess in columns.items()]
+    return [commented(f"{role}: {_name(column)}", _comment(guess)) for column, guess in columns.items()]
 
 
 def _options(columns: dict[Column, Guess]) -> list[str]:
     """The first column's hold for all."""
     options = next((guess.options for guess in columns.values()), {})
-    return [f"{key}: {_scalar(value)}" for key, value in options.items()]
+    return [f"{key}: {inline(value)}" for key, value in options.items()]
 
 
 def _role(role: str, columns: dict[Column, Guess]) -> list[str]:
     if not columns:
         is_needed = role != "lists"  # the others are places to move a name to, and `sparse` has a default
-        return [_line(f"{role}:", _HEADINGS[role])] if is_needed else []
+        return [commented(f"{role}:", _HEADINGS[role])] if is_needed else []
     if role == "lists":
-        entries = [_line(f"  {_name(column)}: {_flow(guess)}", _comment(guess)) for column, guess in columns.items()]
+        entries = [
+            commented(f"  {_name(column)}: {inline(guess.options)}", _comment(guess))
+            for column, guess in columns.items()
+        ]
     elif len(columns) <= _MOST_LINES:
-        entries = [_line(f"  - {_name(column)}", _comment(guess)) for column, guess in columns.items()]
+        entries = [commented(f"  - {_name(column)}", _comment(guess)) for column, guess in columns.items()]
     else:
-        return [_line(f"{role}: [", _HEADINGS[role]), *_packed(columns), "  ]"]
-    return [_line(f"{role}:", _HEADINGS[role]), *entries]
+        return [commented(f"{role}: [", _HEADINGS[role]), *_packed(columns), "  ]"]
+    return [commented(f"{role}:", _HEADINGS[role]), *entries]
 
 
 def _packed(columns: dict[Column, Guess]) -> list[str]:
@@ -84,14 +82,9 @@ def _packed(columns: dict[Column, Guess]) -> list[str]:
         if is_open and not comment and len(lines[-1]) + len(item) < _WIDTH:
             lines[-1] += f" {item}"
         else:
-            lines.append(_line(f"  {item}", comment))
+            lines.append(commented(f"  {item}", comment))
         is_open = not comment
     return lines
-
-
-def _flow(guess: Guess) -> str:
-    options = ", ".join(f"{key}: {_scalar(value)}" for key, value in guess.options.items())
-    return f"{{{options}}}"
 
 
 def _comment(guess: Guess) -> str:
@@ -100,21 +93,5 @@ def _comment(guess: Guess) -> str:
     return ". ".join(filter(None, (reasons, doubts)))
 
 
-def _line(content: str, comment: str) -> str:
-    if not comment:
-        return content
-    printable = "".join(character if character.isprintable() else repr(character)[1:-1] for character in comment)
-    return f"{content + ' ':<{_COMMENT_COLUMN}}# {printable}" if content else f"# {printable}"
-
-
 def _name(column: Column) -> str:
-    return _scalar(column.name.text)
-
-
-def _scalar(value: str | bool) -> str:
-    """Quoted wherever any reader of YAML might take it for something else."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if _PLAIN.fullmatch(value) and yaml.safe_load(value) == value:
-        return value
-    return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=float("inf")).rstrip("\n")
+    return inline(column.name.text)
