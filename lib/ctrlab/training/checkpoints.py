@@ -2,6 +2,8 @@
 
 The header has the `format`, the `run` that the checkpoint belongs to (see `runs`), and whatever its writer needs to
 continue. A file is forced to disk and replaced whole, by the one process that has claimed its folder.
+
+Format 2 is that of a run whose `schema` has lists or names its labels. Every other run is written in format 1.
 """
 
 import json
@@ -18,6 +20,7 @@ from ctrlab.errors import DataError, UsageError
 from ctrlab.util.files import locked, remove_drafts, replacing
 
 FORMAT = 1
+FORMAT_WITH_LISTS = 2
 START_AFRESH = "start afresh in another folder"
 
 
@@ -45,8 +48,8 @@ def read_header(path: Path, run: Mapping[str, Any] | None = None) -> dict[str, A
     with _opened(path) as arrays:
         header = json.loads(arrays["header"].tobytes())
         version = header["format"]
-    if version != FORMAT:
-        raise DataError(f"{path} has format {version}, and this version of ctrlab reads format {FORMAT}")
+    if version not in (FORMAT, FORMAT_WITH_LISTS):
+        raise DataError(f"{path} has format {version}, and this version of ctrlab reads up to {FORMAT_WITH_LISTS}")
     if difference := first_difference(header["run"], run or {}):
         raise UsageError(
             f"{path} is from a run with other data or settings: {difference}. Use that run's, or {START_AFRESH}"

@@ -8,14 +8,14 @@ order, or with more columns. Such a store has another fingerprint, so a sample o
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from ctrlab.errors import UsageError
-from ctrlab.store import Store
+from ctrlab.store import EventBatch, Store
 from ctrlab.training import checkpoints
 from ctrlab.training.schema import Schema
 from ctrlab.util.files import digest, remove_drafts, write_json
@@ -45,7 +45,7 @@ class Run:
         header = checkpoints.read_header(checkpoint)
         if "schema" not in header:
             return cls(header["run"], None)
-        return cls(header["run"], Schema(**header["schema"]), header["arrangement"], header["sample"])
+        return cls(header["run"], Schema.from_json(header["schema"]), header["arrangement"], header["sample"])
 
     def continuing(self, checkpoint: Path, store: Store, splits: Splits) -> Self:
         """The checkpoint's run if this one continues it, and otherwise an error that says what differs."""
@@ -77,11 +77,13 @@ class Run:
         """What a checkpoint holds of the run besides its facts."""
         if self.schema is None:
             return {}
-        return {"schema": asdict(self.schema), "arrangement": self.arrangement, "sample": self.sample}
+        header = {"schema": self.schema.to_json(), "arrangement": self.arrangement, "sample": self.sample}
+        return header if self.schema.fits_format_1 else header | {"format": checkpoints.FORMAT_WITH_LISTS}
 
 
 def _arrangement(store: Store) -> str:
-    return digest(store.dense_names, store.sparse_names)
+    further = [store.list_names, store.label_names] if store.list_names or len(store.label_names) > 1 else []
+    return digest(store.dense_names, store.sparse_names, *further)
 
 
 def _sample(schema: Schema, store: Store, splits: Splits) -> str:
@@ -91,9 +93,14 @@ def _sample(schema: Schema, store: Store, splits: Splits) -> str:
     for name, split in sorted(splits.items()):
         if not len(split):
             continue
-        batch = split.take(np.linspace(0, len(split) - 1, min(len(split), SAMPLED_ROWS)).astype(np.int64))
+        rows = np.linspace(0, len(split) - 1, min(len(split), SAMPLED_ROWS)).astype(np.int64)
+        batch = EventBatch(*split.take(rows))
+        labels = None if batch.label is None else schema.labels_of(batch.label, store.label_names)
+        fields = [batch.row, labels, batch.dense[:, dense], batch.sparse[:, sparse], batch.weight]
+        for list_name in schema.list_names:
+            fields += [batch.lists[list_name].values(), *batch.lists[list_name].offsets()]
         sample.update(f"{name} {len(split)}".encode())
-        for field in (batch.row, batch.label, batch.dense[:, dense], batch.sparse[:, sparse]):
+        for field in fields:
             if field is not None:
                 sample.update(field.tobytes())
     return sample.hexdigest()[:16]

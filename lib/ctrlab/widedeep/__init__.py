@@ -11,9 +11,21 @@ from ctrlab.training import checkpoints as checkpoints  # these three were relea
 from ctrlab.training import metrics as metrics
 from ctrlab.training import optimizers as optimizers
 from ctrlab.training.metrics import Scores
-from ctrlab.widedeep.learning import Learner, fit, predict, score
+from ctrlab.widedeep.learning import Learner, fit, predict, score, score_labels
 from ctrlab.widedeep.model import Fields, WideDeep
 from ctrlab.widedeep.saved import load
 from ctrlab.widedeep.training import Settings, train
 
-__all__ = ["Fields", "Learner", "Scores", "Settings", "WideDeep", "fit", "load", "predict", "score", "train"]
+__all__ = [
+    "Fields",
+    "Learner",
+    "Scores",
+    "Settings",
+    "WideDeep",
+    "fit",
+    "load",
+    "predict",
+    "score",
+    "score_labels",
+    "train",
+]

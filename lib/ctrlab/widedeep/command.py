@@ -6,11 +6,10 @@ import os
 from torch import distributed
 
 from ctrlab.store import Store
-from ctrlab.training.metrics import Scores
 from ctrlab.training.options import add_count, add_model_options
 from ctrlab.training.runs import METRICS
 from ctrlab.util.files import local_path
-from ctrlab.widedeep.training import Settings, train
+from ctrlab.widedeep.training import Settings, in_words, train
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -41,7 +40,7 @@ def main(argv: list[str]) -> None:
     try:
         metrics = train(store, out, settings)
         if not under_torchrun or distributed.get_rank() == 0:
-            print(f"test {Scores(metrics['auc'], metrics['logloss'])}: {out / METRICS}")
+            print(f"test {in_words(metrics)}: {out / METRICS}")
     finally:
         if under_torchrun:
             distributed.destroy_process_group()

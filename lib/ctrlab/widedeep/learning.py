@@ -7,7 +7,7 @@ import copy
 import math
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any, SupportsFloat
+from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
 import torch
@@ -17,10 +17,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from ctrlab.errors import DataWarning, UsageError
 from ctrlab.loading.batches import Batches
-from ctrlab.store import Batch
 from ctrlab.training.loop import check_weights, diverged
 from ctrlab.training.metrics import Scores, auc, logloss
 from ctrlab.training.optimizers import FTRL, Adam, Optimizer, tensors_of
+from ctrlab.training.schema import label_names
+from ctrlab.widedeep.fields import AnyBatch
 from ctrlab.widedeep.model import WideDeep
 
 WIDE_RATE = 0.03
@@ -41,7 +42,7 @@ class Learner:
     """FTRL on the wide part and Adam on the rest.
 
     The loss is summed over rows, not averaged: FTRL's rate is meant for single rows' gradients, and ranks with uneven
-    batches then add up to exactly one larger batch.
+    batches then add up to exactly one larger batch. So a row of weight 2 counts as two rows. Labels count alike.
     """
 
     def __init__(
@@ -56,11 +57,16 @@ class Learner:
         adam = Adam(learning_rate=learning_rate("deep_rate", deep_rate))
         self._optimizers = {"ftrl": Optimizer(ftrl, wide), "adam": Optimizer(adam, deep)}
 
-    def step(self, batch: Batch) -> float:
+    def step(self, batch: AnyBatch) -> float:
         """Learn from a batch of the model's source, and return its mean loss from before."""
         if batch.label is None:
             raise UsageError("these rows have no labels to train on")
-        loss = binary_cross_entropy_with_logits(self.model.logits(batch), batch.label, reduction="sum")
+        labels = self.model.fields.labels(batch)
+        weights = getattr(batch, "weight", None)
+        if weights is not None:
+            weights = torch.as_tensor(weights).unsqueeze(1)
+        logits = self.model.logits(batch).view_as(labels)
+        loss = binary_cross_entropy_with_logits(logits, labels, weights, reduction="sum")
         if not loss.isfinite():
             if not np.isfinite(self.model.fields.select(batch)[0]).all():
                 raise UsageError('this batch has dense values that are missing: use batches with dense="log"')
@@ -70,7 +76,8 @@ class Learner:
             _sum_over_ranks(gradients)
         for optimizer in self._optimizers.values():
             optimizer.step(gradients)
-        return loss.item() / len(batch.label)
+        rows = len(labels) if weights is None else weights.sum().item()
+        return loss.item() / (rows * labels.shape[1]) if rows else 0.0
 
     def tensors(self) -> dict[str, Tensor]:
         """All that a checkpoint must hold, not copied."""
@@ -90,7 +97,7 @@ def _view_for(model: WideDeep, source: Any) -> WideDeep:
     return view
 
 
-def fit(model: WideDeep, batches: Iterable[Batch]) -> list[float]:
+def fit(model: WideDeep, batches: Iterable[AnyBatch]) -> list[float]:
     """One pass over the batches with fresh optimizers and nothing saved. Returns each step's loss.
 
     Columns are matched by name for `Batches`, also in a DataLoader or tqdm. Others must be of the model's source.
@@ -109,28 +116,50 @@ def fit(model: WideDeep, batches: Iterable[Batch]) -> list[float]:
 
 
 @torch.no_grad()
-def _predict(model: WideDeep, source: Any, together: bool) -> NDArray[np.float32]:
-    """The labels and the predicted probabilities, as two rows in the source's order. Ranks take the batches in turn."""
+def probabilities_of(model: WideDeep, batch: AnyBatch) -> Tensor:
+    """[rows, heads]. An overflow would pass for certainty, so it is NaN."""
+    logits = model.logits(batch).reshape(len(batch.row), model.fields.heads)
+    return torch.where(logits.isfinite(), logits.sigmoid(), math.nan)
+
+
+def require_finite(probabilities: Tensor) -> None:
+    if probabilities.isnan().any():
+        raise diverged("a prediction")
+
+
+def in_order(source: Any) -> Batches:
+    """Every row, whatever the rank."""
+    return Batches(source, SCORING_ROWS, shuffle=None, rank=0, world_size=1)
+
+
+class _Predicted(NamedTuple):
+    probabilities: NDArray[np.float32]  # [heads, rows]
+    labels: NDArray[np.float32]  # [those asked for, rows]
+    weights: NDArray[np.float32]  # [1 if asked for, rows]
+
+
+def _predict(model: WideDeep, source: Any, together: bool, labels: int = 0, weighted: bool = False) -> _Predicted:
+    """In the source's order, with that many of the model's labels. Ranks take the batches in turn."""
     model = _view_for(model, source)
     rank, ranks = rank_and_count(together)
-    results = torch.zeros(2, len(source))
-    labels, probabilities = results
+    heights = [model.fields.heads, labels, int(weighted)]
+    results = torch.zeros(sum(heights), len(source))
+    probabilities, true_labels, weights = results.split(heights)
     start = 0
-    for number, batch in enumerate(Batches(source, SCORING_ROWS, shuffle=None, rank=0, world_size=1)):
+    for number, batch in enumerate(in_order(source)):
         rows = slice(start, start + len(batch.row))
         start = rows.stop
         if number % ranks != rank:
             continue
-        if batch.label is not None:
-            labels[rows] = batch.label
-        logits = model.logits(batch)
-        # An overflow would pass for certainty. As NaN it reaches all ranks, which then stop together.
-        probabilities[rows] = torch.where(logits.isfinite(), logits.sigmoid(), math.nan)
+        probabilities[:, rows] = probabilities_of(model, batch).T
+        if labels:
+            true_labels[:, rows] = model.fields.labels(batch, labels).T
+        if weighted:
+            weights[:, rows] = batch.weight
     if together:
         distributed.all_reduce(results)
-    if probabilities.isnan().any():
-        raise diverged("a prediction")
-    return results.numpy()
+    require_finite(probabilities)  # only now, so that all ranks stop together
+    return _Predicted(probabilities.numpy(), true_labels.numpy(), weights.numpy())
 
 
 def rank_and_count(together: bool) -> tuple[int, int]:
@@ -140,13 +169,33 @@ def rank_and_count(together: bool) -> tuple[int, int]:
 
 
 def predict(model: WideDeep, source: Any) -> NDArray[np.float32]:
-    """Each row's probability of a click. The source must have the model's columns, with their vocabularies."""
-    _, probabilities = _predict(model, source, together=False)
-    return probabilities
+    """Each row's probability of a click, or [rows, labels] for several.
+
+    The source must have the model's columns, with their vocabularies.
+    """
+    probabilities = _predict(model, source, together=False).probabilities
+    return probabilities[0] if len(probabilities) == 1 else probabilities.T
 
 
 def score(model: WideDeep, source: Any, together: bool = False) -> Scores:
-    if not len(source) or source.take(np.zeros(1, np.int64)).label is None:
+    """Of the model's first label, with the source's weights."""
+    return _score(model, source, together, labels=1)[0]
+
+
+def score_labels(model: WideDeep, source: Any, together: bool = False) -> dict[str, Scores]:
+    """Of each of the model's labels, by name."""
+    names = model.fields.schema.labels or label_names(source)[:1] or ["label"]
+    return dict(zip(names, _score(model, source, together, len(names)), strict=True))
+
+
+def _score(model: WideDeep, source: Any, together: bool, labels: int) -> list[Scores]:
+    first_row: Any = source.take(np.zeros(1, np.int64)) if len(source) else None
+    if first_row is None or first_row.label is None:
         raise UsageError("a model can only be scored on rows with labels")
-    labels, probabilities = _predict(model, source, together)
-    return Scores(auc(labels, probabilities), logloss(labels, probabilities))
+    weighted = getattr(first_row, "weight", None) is not None
+    predicted = _predict(model, source, together, labels, weighted)
+    weights = predicted.weights[0] if weighted else None
+    scores = []
+    for clicks, probabilities in zip(predicted.labels, predicted.probabilities, strict=False):
+        scores.append(Scores(auc(clicks, probabilities, weights), logloss(clicks, probabilities, weights)))
+    return scores

@@ -25,7 +25,7 @@ from ctrlab.training.schema import Schema, column_names
 from ctrlab.util.checks import whole_number
 from ctrlab.util.files import PathLike, local_path
 from ctrlab.util.progress import say
-from ctrlab.widedeep.learning import DEEP_RATE, WIDE_RATE, Learner, learning_rate, rank_and_count, score
+from ctrlab.widedeep.learning import DEEP_RATE, WIDE_RATE, Learner, learning_rate, rank_and_count, score_labels
 from ctrlab.widedeep.model import Fields, WideDeep, layer_widths
 from ctrlab.widedeep.saved import CHECKPOINT, MODEL, load
 
@@ -63,6 +63,13 @@ def train(store: Store, out: PathLike, settings: Settings | None = None, quiet: 
     together = distributed.is_available() and distributed.is_initialized()
     training = _Training(store, local_path(out), settings or Settings(), together, quiet)
     return training.run()
+
+
+def in_words(metrics: dict[str, Any]) -> str:
+    """The scores among a run's metrics, or among those of an epoch."""
+    if "labels" not in metrics:
+        return str(Scores(metrics["auc"], metrics["logloss"]))
+    return "; ".join(f"{name} {Scores(**scores)}" for name, scores in metrics["labels"].items())
 
 
 class _Training:
@@ -143,8 +150,10 @@ class _Training:
             warn_of_no_effect("buffer_size", "unless shuffle is block or reservoir")
         if settings.epochs < len(self._history):
             warn_of_no_effect(f"epochs={settings.epochs}", f"on a run that has finished {len(self._history)}")
-        used = set(self._model.fields.names)
-        if unused := [name for name in column_names(self._store) if name not in used]:
+        schema = self._model.fields.schema
+        labels = self._store.label_names
+        used = {*schema.names, *(schema.labels or labels[:1])}
+        if unused := [name for name in [*column_names(self._store), *labels] if name not in used]:
             warn_of_no_effect(f"adding {few(unused, 40)}", "on a run that began without: train in another folder")
 
     def _best_epoch(self) -> int:
@@ -165,12 +174,19 @@ class _Training:
                 self._save_checkpoint()
         seconds = time.perf_counter() - started
         scores = self._validate()
-        say(f"epoch {len(self._history)}: {seconds:.2f} s, validation {scores}", self._quiet)
+        say(f"epoch {len(self._history)}: {seconds:.2f} s, validation {in_words(scores)}", self._quiet)
 
-    def _validate(self) -> Scores:
+    def _score(self, split: str) -> dict[str, Any]:
+        """`auc` and `logloss` are those of the first label, which so decides the best epoch."""
+        by_label = score_labels(self._model, self._splits[split], self._together)
+        labels = {name: scores._asdict() for name, scores in by_label.items()}
+        first = dict(next(iter(labels.values())))
+        return first if len(labels) == 1 else first | {"labels": labels}
+
+    def _validate(self) -> dict[str, Any]:
         check_weights(self._model)
-        scores = score(self._model, self._splits["val"], self._together)
-        self._history.append({"epoch": len(self._history) + 1, **scores._asdict()})
+        scores = self._score("val")
+        self._history.append({"epoch": len(self._history) + 1, **scores})
         if self._best_epoch() == len(self._history):
             self._save_model()  # first, so that no checkpoint names a best epoch whose model is not there
         self._save_checkpoint()
@@ -180,7 +196,7 @@ class _Training:
         if self._together:
             distributed.barrier()  # rank 0 may still be saving it
         checkpoints.restore(self._out / MODEL, self._model.state_dict())
-        metrics = score(self._model, self._splits["test"], self._together)._asdict()
+        metrics = self._score("test")
         metrics |= {"best_epoch": self._best_epoch(), "steps": self._steps, "validation": self._history}
         if runs.Run.read(self._out / MODEL).schema is None:
             self._save_model()  # a model that 0.1.0 saved gains the names of its columns
