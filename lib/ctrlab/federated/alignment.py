@@ -123,13 +123,11 @@ class Alignment:
         return SECONDS_PER_ID * (len(self) + min(their_ids, MOST_IDS))
 
     def _split_rows(self, name: str) -> list[int]:
+        """As positions in the store. In a view these differ from the rows' numbers in the log."""
         if name not in self._store.splits:
             return []
         split = self._store.split(name)
-        rows = []
-        for start in range(0, len(split), _ROWS_AT_ONCE):
-            rows += split[start : start + _ROWS_AT_ONCE].row.tolist()
-        return rows
+        return np.searchsorted(_log_rows(self._store), _log_rows(split)).tolist()
 
     def _aligned(self, keys: bytes) -> Aligned:
         try:
@@ -137,6 +135,11 @@ class Alignment:
         except KeyError:
             raise PeerError("the leader named an id that the follower does not have") from None
         return Aligned(self._store, rows, keys)
+
+
+def _log_rows(store: Store) -> NDArray[np.int64]:
+    starts = range(0, max(1, len(store)), _ROWS_AT_ONCE)
+    return np.concatenate([store.plain()[start : start + _ROWS_AT_ONCE].row for start in starts])
 
 
 def _as_tensor(data: bytes) -> Tensor:

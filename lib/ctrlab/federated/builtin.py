@@ -9,7 +9,7 @@ from typing import Any
 from ctrlab.errors import DataWarning, UsageError
 from ctrlab.federated.builtin_nets import PENALTY, Bottom, Top, _Ports, builtin_net
 from ctrlab.federated.config import Config, Role
-from ctrlab.federated.features import Columns
+from ctrlab.federated.features import Columns, single_valued
 from ctrlab.federated.nets import Net, refuse_unsupported
 from ctrlab.federated.party import Party
 from ctrlab.federated.saving import checkpoint_stem, saved_steps
@@ -18,7 +18,7 @@ from ctrlab.logs.layout import few
 from ctrlab.store import Store
 from ctrlab.training.options import DIM, HIDDEN, warn_of_no_effect
 from ctrlab.training.runs import Run
-from ctrlab.training.schema import as_names, column_names
+from ctrlab.training.schema import as_names
 from ctrlab.util.checks import whole_number
 from ctrlab.util.files import PathLike, local_path
 from ctrlab.widedeep.model import layer_widths
@@ -47,7 +47,7 @@ def wide_deep_pair(
         saved = _saved_run(leaders[0], store, options.get("out"))
         columns = _default_columns("leader", store, saved, leader_columns(store))
     taken = set(as_names(columns))
-    rest = [name for name in column_names(store) if name not in taken]
+    rest = [name for name in single_valued(store) if name not in taken]
     if followers and not rest:
         raise UsageError("the leader has all the columns, so none is left for the follower")
     leader = wide_deep_party(leaders, store, columns, quiet=quiet, **options)
@@ -78,7 +78,7 @@ def wide_deep_party(
     was_chosen = columns is not None or dim != DIM or hidden != HIDDEN
     saved = _saved_run(first, store, options.get("out"))
     if columns is None:
-        columns = _default_columns(first.role, store, saved, column_names(store))
+        columns = _default_columns(first.role, store, saved, single_valued(store))
     features = Columns(store, first.role, columns)
     modules = [builtin_net(config, features.fields, dim, hidden, seed) for config in found]
     if was_chosen and not any(module.tower for module in modules):

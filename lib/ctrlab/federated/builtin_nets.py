@@ -13,7 +13,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, embedding
 
 from ctrlab.errors import UsageError
 from ctrlab.federated.config import PHASES, Config, Phase, lacks, names
-from ctrlab.federated.features import FIELD_TENSORS
+from ctrlab.federated.features import FIELD_TENSORS, WEIGHT
 from ctrlab.training.rows import distinct
 from ctrlab.widedeep.model import Fields, WideDeep
 
@@ -103,7 +103,8 @@ class Top(nn.Module):
         logits = torch.addmm(self.dense_bias, torch.cat([*own_parts, *parts], 1), self.dense_weight)
         made = {"out": logits, "logits": logits}
         if self.training:
-            made["loss"] = binary_cross_entropy_with_logits(logits, given["label"])
+            row_weights = None if WEIGHT in self._embeddings else given.get(WEIGHT)
+            made["loss"] = binary_cross_entropy_with_logits(logits, given["label"], row_weights)
             made["deep_loss"] = made["loss"] if penalty is None else made["loss"] + penalty
         else:
             # An overflow would pass for certainty. As NaN it is reported.
@@ -115,7 +116,9 @@ def builtin_net(config: Config, fields: Fields, dim: int, hidden: Sequence[int],
     """The one that takes the configuration's inputs."""
     field_tensors = FIELD_TENSORS[config.role]
     inputs = names(config.model.train_net.inputs)
-    embeddings = [name for name in inputs if name not in (*field_tensors, "label")]
+    remote = [port.name for port in config.model.train_net.inputs if port.source == "remote"]
+    of_the_loss = ["label"] if WEIGHT in remote else ["label", WEIGHT]  # a follower's output may have any name
+    embeddings = [name for name in inputs if name not in (*field_tensors, *of_the_loss)]
     is_top = "label" in inputs and config.role == "leader"
     _check_inputs(config, embeddings, is_top)
     if field_tensors[0] not in inputs:
@@ -129,13 +132,15 @@ def _check_inputs(config: Config, embeddings: Sequence[str], is_top: bool) -> No
     ids, weights = FIELD_TENSORS[config.role]
     known = [ids, weights]
     if config.role == "leader":
-        known.append("label and, with it, embeddings")
+        known.append("label and, with it, weight and embeddings")
     for key, port in config.inputs("train_net"):
         may_be_embedding = port.source == "remote" or port.name.endswith("embedding")
-        if port.name in embeddings and not (is_top and may_be_embedding):
+        if (port.name in embeddings and not (is_top and may_be_embedding)) or (port.name == WEIGHT and not is_top):
             raise config.error(key, lacks("no built-in net takes", port.name, known))
     inputs = set(names(config.model.train_net.inputs))
     if (ids in inputs) != (weights in inputs) or (ids not in inputs and not embeddings):
         raise config.error(("model", "train_net", "inputs"), f"a built-in net takes {ids} and {weights} together")
-    if set(names(config.model.eval_net.inputs)) - {"label"} != inputs - {"label"}:
-        raise config.error(("model", "eval_net", "inputs"), "they must be train_net's, but for the label")
+    if set(names(config.model.eval_net.inputs)) - {"label", WEIGHT} != inputs - {"label", WEIGHT}:
+        raise config.error(
+            ("model", "eval_net", "inputs"), "they must be train_net's, but for the label and the weight"
+        )

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Self
 
 import torch
@@ -9,20 +10,38 @@ from torch import Tensor
 
 from ctrlab.errors import UsageError
 from ctrlab.federated.config import Role
+from ctrlab.logs.layout import few
 from ctrlab.store import Batch, Store
-from ctrlab.widedeep.model import Fields
+from ctrlab.training.schema import Schema
+from ctrlab.widedeep.fields import Fields
 
 Features = Callable[[Batch], Mapping[str, Tensor]]
 FIELD_TENSORS = {"leader": ("id_hldr", "wt_hldr"), "follower": ("id_hldr0", "wt_hldr0")}  # ids and weights, as upstream
+WEIGHT = "weight"  # how much each row counts
+
+
+def single_valued(store: Store) -> list[str]:
+    """The columns that `Columns` can give: all but the lists."""
+    return [*store.dense_names, *store.sparse_names]
 
 
 class Columns:
-    """A party's features: the ids and weights of its columns, those columns as they are, and the leader's label."""
+    """A party's features: the ids and weights of its columns, and those columns as they are.
+
+    The leader also has its first label and, if its rows have one, their weight.
+    """
 
     def __init__(self, store: Store, role: Role, columns: Sequence[str] | None = None) -> None:
         if role not in FIELD_TENSORS:
             raise UsageError(f'role must be "leader" or "follower", not {role!r}')
-        self.fields = Fields(store, columns)
+        schema = Schema.of(store, single_valued(store) if columns is None else columns)
+        if schema.lists:
+            raise UsageError(
+                f"a party's columns cannot be lists, so leave out {few(schema.list_names, 8)}. "
+                "A net of your own can take them, from a function that reads batch.lists"
+            )
+        labels = schema.labels[:1] if role == "leader" else ()
+        self.fields = Fields.from_schema(replace(schema, labels=labels), store)
         self._role = role
 
     @property
@@ -41,5 +60,7 @@ class Columns:
         features["dense"] = torch.from_numpy(dense)
         features["sparse"] = torch.from_numpy(sparse)
         if self._role == "leader":
-            features["label"] = batch.label.unsqueeze(1)
+            features["label"] = self.fields.labels(batch)
+            if (weight := getattr(batch, "weight", None)) is not None:
+                features[WEIGHT] = weight.unsqueeze(1)
         return features

@@ -15,7 +15,7 @@ from typing import Any
 from pydantic import NonNegativeInt
 
 from ctrlab.errors import UsageError
-from ctrlab.federated import privacy, unused
+from ctrlab.federated import event_roles, privacy, unused
 from ctrlab.federated.alignment import SPLITS, Alignment
 from ctrlab.federated.errors import PeerError
 from ctrlab.federated.features import Columns, Features
@@ -72,7 +72,7 @@ class Party:
             raise UsageError("a party needs at least one net")
         self.nets = nets
         self.role = nets[0].config.role
-        self._store = store
+        self.store = store
         self._features = features
         self._out = None if out is None else local_path(out)
         self._seed = whole_number("seed", seed)
@@ -85,6 +85,8 @@ class Party:
             store.split("train")  # says how to prepare a store that has no splits
 
         configs = [net.config for net in nets]
+        if self.role == "leader":
+            event_roles.check_weights_count(configs, store)
         first_row = next(iter(self._batches(store, shuffle=None, size=1)))
         self._wiring = Wiring(configs, self._features_of_store()(first_row))
         self._alignment = None if ids is None else Alignment(store, ids)
@@ -132,10 +134,10 @@ class Party:
 
     def _features_of_store(self) -> Features:
         """`Columns` may have been made for a store with another order."""
-        return self._features.on(self._store) if isinstance(self._features, Columns) else self._features
+        return self._features.on(self.store) if isinstance(self._features, Columns) else self._features
 
     def _own_splits(self) -> Mapping[str, Source]:
-        return {name: self._store.split(name) for name in self._store.splits}
+        return {name: self.store.split(name) for name in self.store.splits}
 
     def _agree_on_rows(self) -> Waiting[Mapping[str, Source]]:
         theirs = yield from self._channel.exchange("hello", self.terms)
@@ -148,9 +150,11 @@ class Party:
         return (yield from align(self._channel, theirs.ids))
 
     def _warn_of_idle_settings(self, alone: bool) -> None:
-        columns = set(column_names(self._store))
+        columns = set(column_names(self.store))
         for net in self.nets:
             unused.warn_of_keys(net.config, self._wiring, columns, saves=self._out is not None)
+        if isinstance(self._features, Columns):
+            event_roles.warn_of_columns_left_out(self.role, self.store)
         if alone and self._alignment is not None:
             warn_of_no_effect("ids", "on a leader that trains alone")
         if self._out is None and self._checkpoint_every != CHECKPOINT_EVERY:
@@ -174,7 +178,7 @@ class Party:
                 continue
             if self._alignment:
                 raise UsageError(f"the parties have no {name} rows in common: check that both write their ids alike")
-            raise UsageError(f"{self._store.path} has no {name} rows: prepare it with --split 8:1:1")
+            raise UsageError(f"{self.store.path} has no {name} rows: prepare it with --split 8:1:1")
 
     def _secret_file(self) -> Path | None:
         if self._wiring.protects_labels and self._saves.folder and not self._given_secret:
@@ -187,7 +191,7 @@ class Party:
         weights = [weight for net in self.nets for weight in net.module.parameters()]
         facts = {
             "role": self.role,
-            "vocabulary": self._store.vocab.fingerprint,
+            "vocabulary": self.store.vocab.fingerprint,
             "data": self._train.state_dict()["data"],
             "columns": getattr(self._features, "columns", None),
             "configuration": digest(*(net.config.model_dump(exclude=_MAY_CHANGE) for net in self.nets)),
@@ -197,13 +201,13 @@ class Party:
         }
         if self._out is None:
             return runs.Run(facts, None)
-        run = runs.Run.start(facts, None if fields is None else fields.schema, self._store, self._splits)
+        run = runs.Run.start(facts, None if fields is None else fields.schema, self.store, self._splits)
         checkpoint = self._saves.newest()
         if checkpoint is None:
             return run
         if fields is not None:
             _check_columns(checkpoint, fields.names)
-        run = run.continuing(checkpoint, self._store, self._splits)
+        run = run.continuing(checkpoint, self.store, self._splits)
         if fields is not None and run.schema is not None:
             fields.reorder(run.schema)  # in place, since whoever holds these fields holds them for these weights
         return run

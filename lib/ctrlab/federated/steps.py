@@ -5,6 +5,7 @@ Each then updates its own weights. Only the leader has the labels, so only it kn
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -33,6 +34,10 @@ def _last_column(tensor: Tensor) -> Tensor:
     return tensor.reshape(len(tensor), -1)[:, -1]
 
 
+def _first_label(batch: Batch) -> Any:
+    return batch.label if batch.label is None or batch.label.ndim == 1 else batch.label[:, 0]
+
+
 class Steps:
     def __init__(
         self, nets: Sequence[Net], wiring: Wiring, features: Features, channel: Channel, secret: bytes
@@ -48,7 +53,7 @@ class Steps:
     def train(self, step: int, batch: Batch) -> Waiting[None]:
         wiring = self._wiring
         tensors = dict(self._features(batch))
-        true_labels = tensors.get(wiring.label, batch.label)
+        true_labels = tensors.get(wiring.label, _first_label(batch))
         if wiring.label_dp:
             tensors[wiring.label] = privacy.randomise_labels(true_labels, batch.row, wiring.label_dp.eps, self._secret)
         yield from self._forward("train_net", step, batch, tensors)
@@ -116,9 +121,10 @@ class Steps:
         return {attack: self.leaks[attack] / self.leaks["rows"] for attack in ("norm", "direction")}
 
     def evaluate(self, step: int, batches: Iterable[Batch]) -> Waiting[Scores | None]:
-        """Against the true labels. The follower helps, and is not told the result."""
+        """Against the true labels, with the leader's weights. The follower helps, and is not told the result."""
         wiring = self._wiring
         results = []  # of each batch: a row of labels over a row of probabilities
+        row_weights = []
         classes = 2
         for batch in batches:
             tensors = dict(self._features(batch))
@@ -129,11 +135,14 @@ class Steps:
                 self._check_probabilities(probabilities, labels)
                 results.append(torch.stack([_last_column(labels), _last_column(probabilities)]).float().numpy())
                 classes = max(2, labels[0].numel())
+                if (weight := getattr(batch, "weight", None)) is not None:
+                    row_weights.append(weight)
         if not results:
             return None
         clicks, predicted = np.hstack(results)
         corrected = privacy.undo_drift(predicted, wiring.label_dp.eps, classes) if wiring.label_dp else predicted
-        return Scores(auc(clicks, predicted), logloss(clicks, corrected))
+        weights = np.concatenate(row_weights) if row_weights else None
+        return Scores(auc(clicks, predicted, weights), logloss(clicks, corrected, weights))
 
     def _check_probabilities(self, probabilities: Tensor, labels: Tensor) -> None:
         name = self._wiring.prediction

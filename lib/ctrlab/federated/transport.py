@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from ctrlab.errors import DataError, Error, UsageError
 from ctrlab.federated.errors import ConfigError, PeerError
+from ctrlab.federated.event_roles import warn_of_weights_left_out
 from ctrlab.federated.frames import LARGEST_FRAME, LENGTH_BYTES, Channel, stop_frame
 from ctrlab.federated.party import Party
 from ctrlab.federated.terms import check_fit
@@ -198,6 +199,8 @@ def _connect(address: Address, timeout: float) -> socket.socket:
 
 def run_apart(party: Party, connection: Connection) -> dict[str, Any]:
     """This party's metrics, with the other party at the far end of the connection, which is then closed."""
+    if party.role == "follower":
+        warn_of_weights_left_out(party.store)
     with closing(connection), closing(party.run(Channel(connection.send))) as run:
         try:
             patience = next(run)
