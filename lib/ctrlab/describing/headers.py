@@ -1,16 +1,16 @@
 """How a text file is written, where `prepare` would have to be told: a rarer delimiter, or an unusual first line."""
 
 from contextlib import suppress
-from pathlib import Path
 
 from ctrlab.logs.detect import NoDelimiterError, NoRowsError, TextForm, text_form
+from ctrlab.logs.files import LogPath
 from ctrlab.logs.plain import is_missing, looks_like_number
 from ctrlab.logs.roles import RoleOptions
 
 _RARER_DELIMITERS = "\x01| "  # the first is Hive's
 
 
-def guess_form(path: Path, delimiter: str | None, header: bool | None) -> TextForm:
+def guess_form(path: LogPath, delimiter: str | None, header: bool | None) -> TextForm:
     form = _form(path, delimiter, header) if delimiter else _with_any_delimiter(path, header)
     if header is not None:
         return form
@@ -24,11 +24,11 @@ def guess_form(path: Path, delimiter: str | None, header: bool | None) -> TextFo
     return form
 
 
-def _form(path: Path, delimiter: str | None, header: bool | None) -> TextForm:
+def _form(path: LogPath, delimiter: str | None, header: bool | None) -> TextForm:
     return text_form(path, RoleOptions(None, None, None, None), delimiter, header)
 
 
-def _with_any_delimiter(path: Path, header: bool | None) -> TextForm:
+def _with_any_delimiter(path: LogPath, header: bool | None) -> TextForm:
     """Lists in the cells may hold a usual delimiter, but not equally often in every line."""
     try:
         usual = _form(path, None, header)
@@ -41,7 +41,7 @@ def _with_any_delimiter(path: Path, header: bool | None) -> TextForm:
     return _with_rarer_delimiter(path, header) or usual
 
 
-def _with_rarer_delimiter(path: Path, header: bool | None) -> TextForm | None:
+def _with_rarer_delimiter(path: LogPath, header: bool | None) -> TextForm | None:
     forms = (_form(path, delimiter, header) for delimiter in _RARER_DELIMITERS)
     return next((form for form in forms if form.is_regular), None)
 

@@ -20,11 +20,10 @@ from ctrlab.describing.names import Name
 from ctrlab.errors import DataError
 from ctrlab.logs.arrow import as_field, as_python
 from ctrlab.logs.detect import NoRowsError, check_width
-from ctrlab.logs.files import is_parquet, is_plain_text, open_log, reading
+from ctrlab.logs.files import folder_columns, is_parquet, is_plain_text, open_log, reading
 from ctrlab.logs.known_logs import column_names
 from ctrlab.logs.layout import MAX_LINE
 from ctrlab.logs.plain import BadRowError, split_fields
-from ctrlab.preparing.peeking import folder_columns
 
 Item = TypeVar("Item")
 
@@ -175,7 +174,7 @@ def _cells(column: pa.Array) -> list[Cell]:
 def as_columns(samples: list[FileSample]) -> list[Column]:
     """By name, in the order in which they first come."""
     in_files = [dict(zip(sample.names, zip(*sample.rows, strict=True), strict=True)) for sample in samples]
-    in_folders = [folder_columns(sample.path.absolute()) for sample in samples]
+    in_folders = [folder_columns(sample.path) for sample in samples]
     own_names = dict.fromkeys(name for sample in samples for name in sample.names)
     folder_names = dict.fromkeys(name for values in in_folders for name in values)
     columns = []

@@ -1,6 +1,7 @@
 """A log as files, from a path to columns of numbers and tokens. Read the modules in this order:
 
 - `files`: which files a user means, and their bytes.
+- `streams`: a frame or a query as one such file.
 - `layout`: how one file is written, which all the rest follows.
 - `detect`: makes it from the first lines, with `dialect` (how they are written), `known_logs` (Criteo and Avazu) and
   `roles` (the columns that the user names). `alike` spares it for files that are written as an earlier one is.

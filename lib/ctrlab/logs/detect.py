@@ -9,11 +9,10 @@ import warnings
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from ctrlab.errors import DataError, DataWarning
 from ctrlab.logs.dialect import find_delimiter, given_delimiter, is_quoted, is_spaced
-from ctrlab.logs.files import is_parquet, open_log, reading
+from ctrlab.logs.files import LogPath, is_parquet, open_log, reading
 from ctrlab.logs.known_logs import CRITEO_WIDTHS, HOW_TO_NAME, is_numbering
 from ctrlab.logs.layout import MAX_COLUMNS, MAX_LINE, Layout
 from ctrlab.logs.plain import BadRowError, looks_like_number, split_fields
@@ -74,7 +73,7 @@ def detect_layout(
     return layout_of_file(path, RoleOptions(label, dense, sparse, ignore), delimiter, header)
 
 
-def layout_of_file(path: Path, options: RoleOptions, delimiter: str | None, header: bool | None) -> Layout:
+def layout_of_file(path: LogPath, options: RoleOptions, delimiter: str | None, header: bool | None) -> Layout:
     if not is_parquet(path):
         return _text_layout(path, options, delimiter, header)
     from ctrlab.logs import parquet
@@ -85,7 +84,7 @@ def layout_of_file(path: Path, options: RoleOptions, delimiter: str | None, head
     return replace(_roles(str(path), names, rows, options), delimiter="")
 
 
-def _text_layout(path: Path, options: RoleOptions, delimiter: str | None, has_header: bool | None) -> Layout:
+def _text_layout(path: LogPath, options: RoleOptions, delimiter: str | None, has_header: bool | None) -> Layout:
     form = text_form(path, options, delimiter, has_header)
     layout = _roles(form.place, form.header, form.rows, options)
     _warn_of_grouped_digits(path, layout, form.rows)
@@ -99,7 +98,7 @@ def _text_layout(path: Path, options: RoleOptions, delimiter: str | None, has_he
     )
 
 
-def text_form(path: Path, options: RoleOptions, delimiter: str | None, has_header: bool | None) -> TextForm:
+def text_form(path: LogPath, options: RoleOptions, delimiter: str | None, has_header: bool | None) -> TextForm:
     """The columns that `options` name help to tell a header from a row."""
     head = _head(path)
     filled = filled_lines(head)
@@ -139,7 +138,7 @@ def text_form(path: Path, options: RoleOptions, delimiter: str | None, has_heade
     return TextForm(place, delimiter, quoted, spaced, start, lines_before, names, rows, is_regular)
 
 
-def _head(path: Path) -> list[bytes]:
+def _head(path: LogPath) -> list[bytes]:
     """The first lines, just as they are in the file."""
     lines: list[bytes] = []
     size = 0
@@ -160,7 +159,7 @@ def _head(path: Path) -> list[bytes]:
     return lines
 
 
-def _refuse_other_formats(path: Path, first_line: bytes) -> None:
+def _refuse_other_formats(path: LogPath, first_line: bytes) -> None:
     if first_line[257:262] == b"ustar":
         raise DataError(f"{path} is a tar archive. Unpack it, and name the log.")
     has_many_nuls = first_line.count(b"\0") > max(len(first_line) // 8, 2)
@@ -253,7 +252,7 @@ def _roles(place: str, names: list[str] | None, rows: list[list[str]], options: 
         raise DataError(f"{place}: {error}") from None
 
 
-def _warn_of_grouped_digits(path: Path, layout: Layout, rows: list[list[str]]) -> None:
+def _warn_of_grouped_digits(path: LogPath, layout: Layout, rows: list[list[str]]) -> None:
     """Where every number is a short integer, has a comma or looks like 1.382, the point probably marks thousands."""
     positions = layout.positions(layout.dense)
     values = [row[position] for row in rows for position in positions]

@@ -1,14 +1,13 @@
 """Reading Parquet, a row group at a time, into the same blocks as text."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ctrlab.logs.arrow import as_field, as_python, to_block
-from ctrlab.logs.files import reading
+from ctrlab.logs.files import LogPath, reading
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.parser import Block
 
@@ -17,7 +16,7 @@ _BUFFER_BYTES = 1 << 16  # without a buffer, the reader holds all of a row group
 _DICTIONARY_BYTES = 4  # for each row of a batch
 
 
-def head(path: Path, rows: int) -> tuple[list[str], list[list[str]]]:
+def head(path: LogPath, rows: int) -> tuple[list[str], list[list[str]]]:
     """The names, and some rows as text."""
     with reading(path), _opened(path) as file:
         names = file.schema_arrow.names
@@ -29,13 +28,13 @@ def head(path: Path, rows: int) -> tuple[list[str], list[list[str]]]:
     return names, [list(row) for row in zip(*columns, strict=True)]
 
 
-def read_footer(path: Path) -> pq.FileMetaData:
+def read_footer(path: LogPath) -> pq.FileMetaData:
     """It describes every row group, so parsing it again for each would take quadratic time. Threads may share it."""
     with reading(path):
         return pq.read_metadata(path)
 
 
-def blocks(path: Path, layout: Layout, group: int, footer: pq.FileMetaData | None = None) -> Iterator[Block]:
+def blocks(path: LogPath, layout: Layout, group: int, footer: pq.FileMetaData | None = None) -> Iterator[Block]:
     """One row group, decoded on the calling thread. Lines count from its first row, as they do from a chunk's."""
     lines_before = 0
     for batch in batches(path, layout.positions(layout.numbers + layout.sparse), group, footer):
@@ -44,11 +43,13 @@ def blocks(path: Path, layout: Layout, group: int, footer: pq.FileMetaData | Non
         lines_before = block.lines
 
 
-def _opened(path: Path, **options: Any) -> pq.ParquetFile:
+def _opened(path: LogPath, **options: Any) -> pq.ParquetFile:
     return pq.ParquetFile(path, pre_buffer=False, buffer_size=_BUFFER_BYTES, **options)
 
 
-def batches(path: Path, positions: list[int], group: int, footer: pq.FileMetaData | None) -> Iterator[pa.RecordBatch]:
+def batches(
+    path: LogPath, positions: list[int], group: int, footer: pq.FileMetaData | None
+) -> Iterator[pa.RecordBatch]:
     """These columns of one row group."""
     footer = footer or read_footer(path)
     batch_rows = _BATCH_FIELDS // max(len(positions), 10)

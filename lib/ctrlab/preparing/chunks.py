@@ -11,14 +11,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from io import BufferedReader
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ctrlab.logs import parser
-from ctrlab.logs.files import open_log, reading
+from ctrlab.logs.files import LogPath, open_log, reading
 from ctrlab.logs.layout import MAX_LINE, Layout
 from ctrlab.logs.parser import Block, Parser
 from ctrlab.logs.tokens import Bytes
@@ -135,7 +134,7 @@ class ChunkReader:
             self._part.drop_from_cache(file.fileno(), start, stop)
 
 
-def _read_footer(path: Path) -> Any:
+def _read_footer(path: LogPath) -> Any:
     from ctrlab.logs import parquet
 
     return parquet.read_footer(path)

@@ -7,7 +7,6 @@ meaning, as it does for Arrow's columns, and the result is laid out as the store
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +15,7 @@ import pyarrow as pa
 from ctrlab.errors import DataError
 from ctrlab.logs.arrow import row_text
 from ctrlab.logs.description import Description
+from ctrlab.logs.files import LogPath
 from ctrlab.logs.keys import Keys, strings_of
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.parser import BadRow, Block, Parser
@@ -63,7 +63,7 @@ class Converter:
         raw = replace(self.layout, label=None, sparse=self.layout.sparse + self._raw_names, start=0, lines_before=0)
         return _RawLayout(**vars(raw), own_blank=self.layout.blank)
 
-    def text_blocks(self, parser: Parser, path: Path) -> Iterator[Block]:
+    def text_blocks(self, parser: Parser, path: LogPath) -> Iterator[Block]:
         """Of the chunk in a parser that follows `parsed_layout`."""
         from ctrlab.logs.events import Columns
 
@@ -78,7 +78,7 @@ class Converter:
             converted.bad = sorted(block.bad + converted.bad)
             yield converted
 
-    def parquet_blocks(self, path: Path, group: int, footer: Any) -> Iterator[Block]:
+    def parquet_blocks(self, path: LogPath, group: int, footer: Any) -> Iterator[Block]:
         """Of one row group, from whose first row the lines count."""
         from ctrlab.logs import parquet
         from ctrlab.logs.events import Columns
@@ -99,7 +99,9 @@ class Converter:
             raw[name] = pa.repeat(pa.scalar(value or None, pa.large_string()), rows)
         return raw
 
-    def _block(self, columns: "Columns", path: Path, lines: int, bad_row: Callable[[int, str], BadRow]) -> EventBlock:
+    def _block(
+        self, columns: "Columns", path: LogPath, lines: int, bad_row: Callable[[int, str], BadRow]
+    ) -> EventBlock:
         from ctrlab.logs.events import Events
 
         try:

@@ -8,6 +8,7 @@ and the user is warned.
 from pathlib import Path
 from typing import Any
 
+from ctrlab.logs.files import LogPath
 from ctrlab.logs.files.names import is_archive
 from ctrlab.preparing import first_rows
 from ctrlab.preparing.sources import Source
@@ -74,8 +75,8 @@ def counted_twice(sources: list[Source], base: Vocab) -> list[str]:
     return messages
 
 
-def _unpacked_name(path: Path) -> str:
-    return path.stem if is_archive(path) else path.name
+def _unpacked_name(path: LogPath) -> str:
+    return Path(path.name).stem if is_archive(path.name) else path.name
 
 
 def _begins_like(source: Source, names: dict[str, str]) -> str | None:

@@ -1,7 +1,6 @@
 """Signs that a log, though readable, would waste a training run. The manifest keeps them, so reuse repeats them."""
 
-from pathlib import Path
-
+from ctrlab.logs.files import LogPath
 from ctrlab.logs.layout import few
 from ctrlab.preparing.merge import Merged
 from ctrlab.store.manifest import Manifest, description_of
@@ -14,7 +13,9 @@ _ABOUT_SUSPECTS = {
 }
 
 
-def data_warnings(contents: Manifest, merged: list[Merged], vocab_given: bool, counted_before: list[Path]) -> list[str]:
+def data_warnings(
+    contents: Manifest, merged: list[Merged], vocab_given: bool, counted_before: list[LogPath]
+) -> list[str]:
     found = []
     rows = contents["rows"]
     if contents["labelled"] and contents["clicks"] in (0, rows):

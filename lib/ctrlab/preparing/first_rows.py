@@ -2,15 +2,14 @@
 
 import hashlib
 from itertools import islice
-from pathlib import Path
 
-from ctrlab.logs.files import open_log, reading
+from ctrlab.logs.files import LogPath, open_log, reading
 from ctrlab.logs.layout import MAX_LINE, Layout
 
 _ROWS = 32
 
 
-def of_file(path: Path, layout: Layout) -> list[str]:
+def of_file(path: LogPath, layout: Layout) -> list[str]:
     if layout.delimiter:
         with open_log(path) as file, reading(path):
             file.read(layout.start)

@@ -2,8 +2,8 @@
 
 A store is `manifest.json` and the `store-<16 hex digits>` folder that it names. A run works in `.ctrlab-work`, moves
 its folder into place, replaces the manifest, and only then removes the earlier store. With `sync`, each of these is on
-the disk before the next begins, so a power cut leaves a whole store too. A run touches no other name, so the folder may
-hold other files.
+the disk before the next begins, so a power cut leaves a whole store too. A frame or a query waits in `.ctrlab-tables`.
+A run touches no other name, so the folder may hold other files.
 """
 
 import errno
@@ -11,7 +11,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ctrlab.errors import DataError, Error, UsageError
@@ -22,8 +22,35 @@ from ctrlab.util.files import force_to_disk, locked, remove_drafts
 from ctrlab.util.threads import thread_count
 
 WORK = ".ctrlab-work"
+_TABLES = ".ctrlab-tables"
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _SYNC_THREADS = 16  # they only wait, and a file system serves requests that come together with one flush
+
+
+class Claim(ExitStack):
+    """On the folder, from the first time that it is needed. A run that fails before then leaves no trace."""
+
+    def __init__(self, out: Path) -> None:
+        super().__init__()
+        self._out = out
+        self._is_taken = False
+
+    def take(self) -> None:
+        if self._is_taken:
+            return
+        self.enter_context(claimed(self._out))
+        self._is_taken = True
+        self._remove_tables()  # of a run that was killed
+        self.callback(self._remove_tables)
+
+    def table_folder(self) -> Path:
+        """For spooled tables, which last as long as the claim."""
+        self.take()
+        (self._out / _TABLES).mkdir(exist_ok=True)
+        return self._out / _TABLES
+
+    def _remove_tables(self) -> None:
+        shutil.rmtree(self._out / _TABLES, ignore_errors=True)
 
 
 @contextmanager

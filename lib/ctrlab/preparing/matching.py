@@ -11,11 +11,12 @@ from functools import cached_property
 
 from ctrlab.errors import DataError, UsageError
 from ctrlab.logs.description import Description, ListColumn, element_names
+from ctrlab.logs.files import folder_columns
 from ctrlab.logs.known_logs import ID_NAME
 from ctrlab.logs.layout import MAX_COLUMNS, Layout, few
 from ctrlab.logs.roles import RoleOptions, no_such_column, select, spelled_as
 from ctrlab.preparing.converting import Converter
-from ctrlab.preparing.peeking import folder_columns, time_format_of, vector_lengths
+from ctrlab.preparing.peeking import time_format_of, vector_lengths
 from ctrlab.preparing.role_settings import RoleSettings
 from ctrlab.preparing.sources import Source
 from ctrlab.store.vocab import Vocab

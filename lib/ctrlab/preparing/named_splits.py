@@ -8,11 +8,13 @@ they name two splits or more, since `ab_test_1.csv` and `ab_test_2.csv` are just
 import math
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
-from pathlib import Path
 
 from ctrlab.errors import UsageError
+from ctrlab.logs.files import LogPath
+from ctrlab.logs.files.paths import short_names
 from ctrlab.preparing.settings import Settings
 from ctrlab.preparing.sources import Source
 from ctrlab.store.manifest import SPLIT_NAMES
@@ -24,9 +26,8 @@ _SPLIT_OF_WORD = {
 }  # fmt: skip
 
 
-def splits_named(files: list[Path]) -> dict[Path, str | None]:
-    root = os.path.commonpath(list({os.path.dirname(file) for file in files}))
-    return {file: _split_named_by(str(file)[len(root) :]) for file in files}
+def splits_named(files: Sequence[LogPath]) -> dict[LogPath, str | None]:
+    return dict(zip(files, map(_split_named_by, short_names(files)), strict=True))
 
 
 def follow_file_names(sources: list[Source], settings: Settings) -> tuple[list[Source], Settings, list[str]]:
@@ -61,8 +62,8 @@ def follow_file_names(sources: list[Source], settings: Settings) -> tuple[list[S
 
 
 def _held_out_in_training(
-    files: list[Path], split_of: dict[Path, str | None], shares: dict[str, Fraction]
-) -> Path | None:
+    files: list[LogPath], split_of: dict[LogPath, str | None], shares: dict[str, Fraction]
+) -> LogPath | None:
     """Without a share for validation, its files may be trained on, as for a final fit."""
     held_out = ("val", "test") if "val" in shares else ("test",)
     training_files = math.ceil(shares.get("train", 0) * len(files))

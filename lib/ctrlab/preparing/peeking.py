@@ -1,29 +1,19 @@
-"""What describing a log needs beyond its columns' names: its folders, its vectors' lengths, its times' spelling."""
+"""What describing a log needs beyond its columns' names: its vectors' lengths, and its times' spelling."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import pyarrow as pa
 
 from ctrlab.errors import DataError
 from ctrlab.logs.arrow import as_text, decoded
-from ctrlab.logs.files import open_log, reading
+from ctrlab.logs.files import folder_columns, open_log, reading
 from ctrlab.logs.layout import MAX_COLUMNS, MAX_LINE
 from ctrlab.logs.plain import BadRowError, split_fields
 from ctrlab.preparing.sources import Source
 
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _SAMPLED_TIMES = 200
-
-
-def folder_columns(path: Path) -> dict[str, str]:
-    """The `key=value` folders above a file, of which the nearest counts. An empty value is missing."""
-    pairs = (folder.partition("=") for folder in os.path.dirname(str(path)).split("/"))
-    return {unquote(key): "" if value == _HIVE_NULL else unquote(value) for key, sign, value in pairs if sign and key}
 
 
 def vector_lengths(sources: list[Source], names: list[str]) -> dict[str, int]:

@@ -20,10 +20,11 @@ import numpy as np
 from ctrlab.errors import DataError, DataWarning, Error
 from ctrlab.logs.alike import LayoutFinder
 from ctrlab.logs.description import Description
-from ctrlab.logs.files import Logs, check_unchanged
+from ctrlab.logs.files import LogPath, Logs, check_unchanged
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.plain import TOO_LONG
 from ctrlab.logs.roles import ColumnChoice
+from ctrlab.logs.streams import spool_tables
 from ctrlab.preparing import counted, folder
 from ctrlab.preparing.config import configurable
 from ctrlab.preparing.cutting import PART_BYTES, Part, cluster_part_bytes, cut_into_parts
@@ -58,7 +59,7 @@ from ctrlab.util.threads import thread_count
 
 @configurable
 def prepare(
-    logs: Logs,
+    logs: Logs | Any,
     out: PathLike,
     min_count: int | Mapping[str, int] | None = None,
     vocab: Any = None,
@@ -95,6 +96,7 @@ def prepare(
 ) -> Store:
     """Turn a click log into a store in `out`, or open the one there if neither the log nor the settings have changed.
 
+    `logs` is files, a frame or a query, as docs/sources.md describes.
     `min_count` is 1 by default, or that of the vocabulary being extended. docs/preparing.md describes each argument.
     """
     if not hasattr(os, "pwrite") or not hasattr(os, "preadv"):
@@ -116,23 +118,26 @@ def prepare(
     of_layout = (label, dense, sparse, ignore) if layout is None else (None, None, None, None)
     roles = RoleSettings(*of_layout, positive, time, time_format, weight, keep, lists, bins)
     wanted = roles.for_detection(base, [*settings.min_counts, *settings.column_buckets])
-    matched = Matching(find_sources(logs, LayoutFinder(layout, options, wanted), threads), roles, wanted, base)
-    settings.check_columns(matched.description)
-    sources, settings, about_file_names = follow_file_names(matched.sources, settings)
-    _warn(matched.warnings)
-    _warn(about_file_names)
-    _warn(settings.without_effect(base))
-    _warn(_reading_options_without_effect(options, layout, settings, sources))
-    if base is not None and settings.extend:
-        _warn(counted.counted_twice(sources, base))  # now, while an interrupt still leaves the vocabulary as it was
+    with folder.Claim(out) as claim:
+        logs = spool_tables(logs, claim.table_folder, quiet)
+        matched = Matching(find_sources(logs, LayoutFinder(layout, options, wanted), threads), roles, wanted, base)
+        settings.check_columns(matched.description)
+        sources, settings, about_file_names = follow_file_names(matched.sources, settings)
+        _warn(matched.warnings)
+        _warn(about_file_names)
+        _warn(settings.without_effect(base))
+        _warn(_reading_options_without_effect(options, layout, settings, sources))
+        if base is not None and settings.extend:
+            _warn(counted.counted_twice(sources, base))  # now, while an interrupt still leaves the vocabulary as it was
 
-    if client is not None and part_bytes == PART_BYTES:
-        part_bytes = cluster_part_bytes(sources)
-    run = _Run(sources, matched.description, out, settings, base, part_bytes, threads, client, quiet, sync)
-    with folder.claimed(out), announcing_compilation(quiet):
-        store = None if force else run.reuse()
-        if store is None:
-            store = run.build()
+        if client is not None and part_bytes == PART_BYTES:
+            part_bytes = cluster_part_bytes(sources)
+        run = _Run(sources, matched.description, out, settings, base, part_bytes, threads, client, quiet, sync)
+        claim.take()
+        with announcing_compilation(quiet):
+            store = None if force else run.reuse()
+            if store is None:
+                store = run.build()
     _warn(store.manifest["warnings"])
     return store
 
@@ -306,7 +311,7 @@ class _Run:
         }
 
     def _file_rows(self, parsed: list[ParsedPart]) -> list[int]:
-        file_rows: Counter[Path] = Counter()
+        file_rows: Counter[LogPath] = Counter()
         for one in parsed:
             for span, rows in zip(one.part.spans, one.summary.span_rows, strict=True):
                 file_rows[span.source.path] += int(rows)

@@ -13,7 +13,7 @@ from typing import Any
 from ctrlab.errors import DataError, UsageError
 from ctrlab.logs.alike import LayoutFinder
 from ctrlab.logs.detect import NoRowsError
-from ctrlab.logs.files import Logs, find_files, real_paths
+from ctrlab.logs.files import LogPath, Logs, find_logs, real_paths
 from ctrlab.logs.files.glances import Glance, glances
 from ctrlab.logs.layout import Layout
 from ctrlab.preparing import first_rows
@@ -23,7 +23,7 @@ from ctrlab.util.files import digest
 
 @dataclass(frozen=True)
 class Source:
-    path: Path
+    path: LogPath
     fingerprint: dict[str, Any]
     layout: Layout
     is_compressed: bool
@@ -53,12 +53,12 @@ def _layout_facts(layout: Layout) -> dict[str, Any]:
 
 
 def find_sources(logs: Logs, layouts: LayoutFinder, threads: int) -> list[Source]:
-    sources = _with_rows(find_files(logs), layouts, threads)
+    sources = _with_rows(find_logs(logs), layouts, threads)
     _refuse_repeats(sources)
     return sources
 
 
-def _with_rows(files: list[Path], layouts: LayoutFinder, threads: int) -> list[Source]:
+def _with_rows(files: list[LogPath], layouts: LayoutFinder, threads: int) -> list[Source]:
     sources = []
     for glance in glances(files, threads):
         try:
@@ -72,8 +72,9 @@ def _with_rows(files: list[Path], layouts: LayoutFinder, threads: int) -> list[S
 
 
 def _source(glance: Glance, layout: Layout) -> Source:
-    is_normal = glance.path.is_absolute() and ".." not in glance.path.parts
-    path = glance.path if is_normal else Path(os.path.abspath(glance.path))
+    path = glance.path
+    if isinstance(path, Path) and (not path.is_absolute() or ".." in path.parts):
+        path = Path(os.path.abspath(path))
     groups = []
     lists: tuple[str, ...] = ()
     if not layout.delimiter:

@@ -5,7 +5,7 @@
 `glances` takes one short look at each of many files.
 """
 
-from ctrlab.logs.files.finding import Logs, find_files, real_paths, shell_order
+from ctrlab.logs.files.finding import Logs, find_files, find_logs, real_paths, shell_order
 from ctrlab.logs.files.opening import (
     cache_folder,
     check_unchanged,
@@ -15,13 +15,17 @@ from ctrlab.logs.files.opening import (
     open_log,
     reading,
 )
+from ctrlab.logs.files.paths import LogPath, folder_columns
 
 __all__ = [
+    "LogPath",
     "Logs",
     "cache_folder",
     "check_unchanged",
     "find_files",
+    "find_logs",
     "fingerprint",
+    "folder_columns",
     "is_parquet",
     "is_plain_text",
     "open_log",

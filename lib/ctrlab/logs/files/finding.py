@@ -12,12 +12,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
+from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ctrlab.errors import DataError, warn_of_data
 from ctrlab.logs.files.copies import warn_of_copies, without_unpacked_archives
 from ctrlab.logs.files.names import is_archive, is_marker, is_passed_over, may_hold_rows
+from ctrlab.logs.files.paths import LogPath, SpooledTable
 from ctrlab.logs.files.table_formats import check_tables, is_iceberg_metadata
 from ctrlab.logs.layout import few
 from ctrlab.util.files import PathLike, local_path
@@ -27,6 +29,18 @@ Logs = PathLike | Iterable[PathLike]
 _WILDCARD = re.compile(r"[*?[]")
 _OF_A_STORE = re.compile(r"manifest\.json|store-[0-9a-f]{16}")
 _UNFINISHED = "_temporary"  # where Spark and Hadoop keep the attempts of tasks, which repeat the finished files
+
+
+def find_logs(logs: Logs) -> list[LogPath]:
+    """As `find_files`, for readers that go through `opening`. A spooled table is one file."""
+    arguments = [logs] if isinstance(logs, str | os.PathLike) else list(logs)
+    files: list[LogPath] = []
+    for is_table, run in groupby(arguments, lambda argument: isinstance(argument, SpooledTable)):
+        alike: list[Any] = list(run)
+        files += alike if is_table else find_files(alike)
+    if not files:
+        raise DataError("no log was given")
+    return files
 
 
 def find_files(logs: Logs, suffix: str | None = None) -> list[Path]:
@@ -59,10 +73,13 @@ def shell_order(logs: list[str]) -> list[str]:
     return logs
 
 
-def real_paths(files: Iterable[Path]) -> Iterator[str]:
+def real_paths(files: Iterable[LogPath]) -> Iterator[str]:
     """What `os.path.realpath` gives for each, with the way to a folder followed once and not for each of its files."""
     real_folder = cache(os.path.realpath)
     for file in files:
+        if not isinstance(file, Path):
+            yield str(file)
+            continue
         folder, name = os.path.split(file)
         yield os.path.realpath(file) if os.path.islink(file) else os.path.join(real_folder(folder), name)
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ctrlab.logs.files.names import is_archive
 from ctrlab.logs.files.opening import fingerprint_and_head, open_log, reading
+from ctrlab.logs.files.paths import LogPath
 from ctrlab.util.threads import prefetched
 
 _HEAD_BYTES = 1 << 16
@@ -16,14 +16,14 @@ _FILES_AT_ONCE = 16  # in one job of a thread
 
 
 class Glance(NamedTuple):
-    path: Path
+    path: LogPath
     fingerprint: dict[str, Any]
     head: bytes  # the first bytes of text, unpacked; empty for Parquet
     is_compressed: bool
     footer: Any  # Parquet's, or None
 
 
-def glances(files: list[Path], threads: int) -> Iterator[Glance]:
+def glances(files: list[LogPath], threads: int) -> Iterator[Glance]:
     """In order. Threads hide the time that a network file system takes to open each."""
     jobs = [files[first : first + _FILES_AT_ONCE] for first in range(0, len(files), _FILES_AT_ONCE)]
     ahead = 2 * threads if threads > 1 and len(jobs) > 1 else 0
@@ -32,11 +32,11 @@ def glances(files: list[Path], threads: int) -> Iterator[Glance]:
             yield from result
 
 
-def _glances_at(files: list[Path]) -> list[Glance]:
+def _glances_at(files: list[LogPath]) -> list[Glance]:
     return [_glance_at(file) for file in files]
 
 
-def _glance_at(path: Path) -> Glance:
+def _glance_at(path: LogPath) -> Glance:
     fingerprint, raw = fingerprint_and_head(path)
     if raw.startswith(b"PAR1"):
         from ctrlab.logs.parquet import read_footer

@@ -15,6 +15,7 @@ from xopen import xopen
 
 from ctrlab.errors import DataError, Error
 from ctrlab.logs.files.names import is_archive, is_passed_over
+from ctrlab.logs.files.paths import SpooledTable
 from ctrlab.util.files import PathLike
 
 _SAMPLED_BYTES = 1 << 16
@@ -122,6 +123,8 @@ def fingerprint_and_head(path: PathLike) -> tuple[dict[str, Any], bytes]:
         if status.st_size > _SAMPLED_BYTES:
             file.seek(status.st_size - _SAMPLED_BYTES)
             tail = file.read(_SAMPLED_BYTES)
+    if isinstance(path, SpooledTable):  # its times are this run's, so all of its bytes must speak for it
+        return {"bytes": status.st_size, "mtime_ns": 0, "ends_sha256": path.sha256[:16]}, head
     ends = hashlib.sha256(head)
     ends.update(tail)
     facts = {
@@ -134,6 +137,8 @@ def fingerprint_and_head(path: PathLike) -> tuple[dict[str, Any], bytes]:
 
 
 def check_unchanged(path: PathLike, before: dict[str, Any]) -> None:
+    if isinstance(path, SpooledTable):
+        return
     status = os.stat(path)
     if (status.st_size, status.st_mtime_ns) != (before["bytes"], before["mtime_ns"]):
         raise DataError(f"{path} changed while it was being read. Run again once it is complete.")
