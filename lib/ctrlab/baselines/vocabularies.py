@@ -146,7 +146,7 @@ def save_columns(
     def save_tokens(column: int) -> None:
         codes, tokens = factorize(sparse[column])
         counts = np.bincount(codes)
-        order = _ranked(tokens, counts)
+        order = ranked_codes(tokens, counts)
         id_of_code = np.zeros(len(tokens), np.int32)
         id_of_code[order] = np.arange(_FIRST_ID, _FIRST_ID + len(order), dtype=np.int32)
         np.save(out / f"ids-{column}.npy", id_of_code.take(codes))
@@ -163,7 +163,7 @@ def save_columns(
         list(pool.map(save_numbers, range(len(numbers))))
 
 
-def _ranked(tokens: Any, counts: NDArray[np.intp]) -> NDArray[np.intp]:
+def ranked_codes(tokens: Any, counts: NDArray[np.intp]) -> NDArray[np.intp]:
     """The codes of all tokens but the missing one, by falling count and then by token."""
     import pyarrow as pa
     import pyarrow.compute as pc

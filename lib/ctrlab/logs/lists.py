@@ -49,8 +49,7 @@ def lists_of(column: pa.Array, rules: ListColumn) -> tuple[Lists, Causes]:
 
     longest = int(lengths.max(initial=0))
     if longest > (rules.last or longest) or not keys.words.all():
-        lengths, positions = _final_items(lengths.copy(), keys.words, rules.last or longest)
-        keys = keys.take(positions)
+        lengths, keys = _final_items(lengths.copy(), keys, rules.last or longest)
     for row in np.flatnonzero(lengths > MAX_LIST).tolist():
         causes[row] = (
             f"the list has {lengths[row]:,} items, and the limit is {MAX_LIST:,}. "
@@ -137,10 +136,16 @@ def _next_separator(text: Bytes, start: int, end: int, sep: Bytes) -> int:
     return end
 
 
+def _final_items(lengths: Ids, keys: Keys, last: int) -> Lists:
+    """Each row's `last` items that are not empty. Both arguments are overwritten."""
+    hashes = keys.long.hashes if keys.long else keys.words
+    count = _move_to_front(lengths, keys.words, hashes, last)
+    long = keys.long and keys.long._replace(hashes=hashes[:count])
+    return Lists(lengths, keys._replace(words=keys.words[:count], long=long))
+
+
 @kernel
-def _final_items(lengths: Ids, keys: Words, last: int) -> tuple[Ids, Words]:
-    """Each row's `last` items that are not empty: the new lengths, in place, and where those items are."""
-    positions = np.empty(len(keys), np.int64)
+def _move_to_front(lengths: Ids, keys: Words, hashes: Words, last: int) -> int:
     taken = 0
     end = 0
     for row in range(len(lengths)):
@@ -152,8 +157,9 @@ def _final_items(lengths: Ids, keys: Words, last: int) -> tuple[Ids, Words]:
             first -= 1
             found += get(keys, first) != 0
         for position in range(first, end):
-            if get(keys, position):
-                put(positions, taken, position)
-                taken += 1
+            key = get(keys, position)
+            put(hashes, taken, get(hashes, position))
+            put(keys, taken, key)
+            taken += key != 0
         put(lengths, row, found)
-    return lengths, positions[:taken]
+    return taken

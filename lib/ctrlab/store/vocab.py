@@ -25,7 +25,7 @@ from ctrlab.store.serving.saved import FORMAT as ENCODER_FORMAT
 from ctrlab.store.serving.saved import holds_encoder, open_encoder
 from ctrlab.store.token_files import TokenFile, UncountedBuckets, arrow_integers, column_file, recorded_crc
 from ctrlab.util.files import PathLike, local_path, replacing
-from ctrlab.util.native import get, kernel
+from ctrlab.util.native import get, kernel, put
 from ctrlab.util.showing import Shown, Summary
 
 MISSING = 0
@@ -65,16 +65,17 @@ def bin_ids(values: NDArray[np.float32], edges: Sequence[float]) -> Ids:
 
 @kernel
 def _bin_ids(values: NDArray[np.float32], edges: NDArray[np.float32]) -> Ids:
-    ids = np.empty(len(values), np.int32)
+    """A binary search that takes each step for all the values at once, so that no comparison waits for another."""
+    ids = np.zeros(len(values), np.int32)
+    left = len(edges)
+    while left:
+        half = (left + 1) >> 1
+        for i in range(len(values)):
+            reached = get(ids, i)
+            put(ids, i, reached + (half & -np.int64(get(edges, reached + half - 1) <= get(values, i))))
+        left -= half
     for i in range(len(values)):
-        value = get(values, i)
-        reached = 0
-        left = len(edges)
-        while left:  # as many turns for every value, and no branch on a comparison, which could not be predicted
-            half = (left + 1) >> 1
-            reached += half * (get(edges, reached + half - 1) <= value)
-            left -= half
-        ids[i] = RESERVED + reached if value == value else MISSING
+        put(ids, i, MISSING if np.isnan(get(values, i)) else RESERVED + get(ids, i))
     return ids
 
 

@@ -66,7 +66,7 @@ class Benchmark:
                 workers["unpacking"] = worker("ctrlab.baselines.shapes_peer:unpack", {"folder": log})
             if other_lib:
                 workers["other"] = _preparing(log, out, lib=other_lib)
-            times, peaks = _in_turns(workers, self.repeats)
+            times, peaks = in_turns(workers, self.repeats)
 
         rows = shape.rows(self.rows)
         found = {
@@ -90,7 +90,7 @@ class Benchmark:
         with self._scratch() as out:
             self._compile(shape, out)
             workers = {"once": _preparing(once, out), "tenfold": _preparing(tenfold, out)}
-            times, peaks = _in_turns(workers, min(self.repeats, _FEWER_REPEATS))
+            times, peaks = in_turns(workers, min(self.repeats, _FEWER_REPEATS))
         found = {"tenfold_time": times.ratio("tenfold", "once"), "tenfold_memory": peaks["tenfold"] / peaks["once"]}
         return self._rows(shape, found, times.busy)
 
@@ -111,7 +111,7 @@ class Benchmark:
         log = self.log(shape)
         with self._scratch() as out:
             workers = {"with": _preparing(log, out, sync=True), "without": _preparing(log, out)}
-            times, _ = _in_turns(workers, self.repeats)
+            times, _ = in_turns(workers, self.repeats)
         return self._rows(shape, {"time_with_sync": times.ratio("with", "without")}, times.busy)
 
     def first_run(self, shape: Shape) -> list[Row]:
@@ -170,7 +170,7 @@ def _preparing(log: Path, out: Path, sync: bool = False, lib: Path = LIB) -> _Ne
     return worker("ctrlab:prepare", {"logs": log, "out": out, "quiet": True, "sync": sync}, lib, OPEN_FILES)
 
 
-def _in_turns(new_workers: Mapping[str, _NewWorker], repeats: int) -> tuple[measure.Comparison, dict[str, int]]:
+def in_turns(new_workers: Mapping[str, _NewWorker], repeats: int) -> tuple[measure.Comparison, dict[str, int]]:
     """Seconds, and peak bytes. A process's first run gives its memory and fills the caches, and is not timed."""
     with ExitStack() as stack:
         workers = {name: stack.enter_context(new) for name, new in new_workers.items()}
