@@ -5,21 +5,23 @@ the vocabulary has.
 """
 
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ctrlab.errors import DataWarning, UsageError
-from ctrlab.logs.detect import detect_layout
+from ctrlab.logs.detect import detect_layout, layout_of_file
 from ctrlab.logs.keys import Keys
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.lines import require_plain_text
+from ctrlab.logs.roles import Inherited, RoleOptions
 from ctrlab.logs.rows import TextRows
 from ctrlab.logs.tokens import Ids, TokenTable
 from ctrlab.store.batch import Batch, row_numbers
 from ctrlab.store.preview import preview
-from ctrlab.store.vocab import UNKNOWN, Column, as_vocab, bucket_ids
+from ctrlab.store.vocab import UNKNOWN, Column, Vocab, as_vocab, bucket_ids
 from ctrlab.util.files import PathLike, digest, local_path
 from ctrlab.util.showing import Shown, Summary
 
@@ -30,11 +32,12 @@ class TextLog(Shown):
     def __init__(self, path: PathLike, vocab: Any, layout: Layout | None = None, **columns: Any) -> None:
         self.path = local_path(path).absolute()
         whole_vocab = as_vocab(vocab)
+        _require_plain_roles(whole_vocab, path)
         require_plain_text(self.path)
         given = [name for name, value in columns.items() if value is not None]
         if layout is not None and given:
             warnings.warn(f"{', '.join(given)} has no effect, since layout is given", DataWarning, stacklevel=2)
-        self.layout = layout or detect_layout(self.path, **columns)
+        self.layout = layout or _layout_of(self.path, whole_vocab, **columns)
         self.labelled = self.layout.label is not None
         self.dense_names = list(self.layout.dense)
         self.sparse_names = list(self.layout.sparse)
@@ -78,6 +81,36 @@ class TextLog(Shown):
 
     def __repr__(self) -> str:
         return f"TextLog({self.path}: {len(self):,} rows; {self.layout})"
+
+
+def _require_plain_roles(vocab: Vocab, path: PathLike) -> None:
+    """Without these, its batches would silently differ from the store's."""
+    description = vocab.description
+    further = {
+        "several labels": len(description.labels) > 1,
+        "positive": description.positive,
+        "a time": description.time,
+        "a weight": description.weight,
+        "lists": description.lists,
+        "bins": description.bins,
+        "vectors": description.vectors,
+    }
+    if found := [role for role, is_used in further.items() if is_used]:
+        raise UsageError(
+            f"TextLog reads only a label of 0 or 1, dense and sparse columns, and {vocab.path} was prepared with "
+            f"{', '.join(found)}. Use ctrlab.prepare({str(path)!r}, folder, vocab={str(vocab.path)!r}) instead."
+        )
+
+
+def _layout_of(
+    path: Path, vocab: Vocab, delimiter: str | None = None, header: bool | None = None, **roles: Any
+) -> Layout:
+    """Unless the user gives a role, they all come with the vocabulary."""
+    if any(choice is not None for choice in roles.values()):
+        return detect_layout(path, delimiter=delimiter, header=header, **roles)
+    options = RoleOptions(None, None, None, None)
+    options.inherited = Inherited(vocab.description, tuple(vocab.log_columns), vocab.description.dense)
+    return layout_of_file(path, options, delimiter, header)
 
 
 def _encode(column: Column, keys: Keys, ids: Ids) -> None:
