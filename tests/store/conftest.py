@@ -3,7 +3,7 @@ import pytest
 from store.days import EVENTS, PLAIN, day, prepare
 
 
-@pytest.fixture(scope="session", params=["plain"])
+@pytest.fixture(scope="session", params=["plain", "events"])
 def week(request, tmp_path_factory):
     """Three days as (store, twin, each row's split). Each vocabulary extends the one before."""
     folder = tmp_path_factory.mktemp("week")

@@ -1,7 +1,8 @@
-"""Stores that cannot be joined. test_views.py has those that can."""
+"""Joining stores that differ. test_views.py has those that are alike."""
 
+import pandas as pd
 import pytest
-from store.days import PLAIN, day, prepare
+from store.days import EVENTS, PLAIN, assert_holds, cells, day, prepare
 
 import ctrlab
 from ctrlab import UsageError
@@ -52,3 +53,55 @@ def test_rows_without_a_split_are_not_left_out_in_silence(monday, tmp_path):
     assert joined.splits == []
     with pytest.raises(UsageError, match="tuesday has no split 'train': prepare it with --split"):
         joined.split("train")
+
+
+@pytest.mark.parametrize("lacking", [["w"], ["id"], ["w", "id"]])
+def test_a_day_may_lack_the_weight_or_a_kept_column(tmp_path, lacking):
+    first = prepare(day(0), tmp_path / "first", **EVENTS)
+    with pytest.warns(ctrlab.DataWarning, match="goes without"):
+        second = prepare(day(1).drop(columns=lacking), tmp_path / "second", vocab=first, extend=True)
+    twin = pd.concat([day(0), day(1).drop(columns=lacking)], ignore_index=True).fillna({"w": 1})
+    joined = ctrlab.concat([first, second])
+    for rows in (slice(None, None, -7), slice(130, 135), slice(0)):
+        assert_holds(joined, twin, rows)
+    assert joined.encoder({"tags": ["t1"]}).lists["tags"].tolist() == [joined.vocab["tags"].encode(["t1"]).tolist()]
+
+
+@pytest.mark.parametrize(("lacking", "role"), [("ts", "time"), ("buy", "labels")])
+def test_a_day_without_the_time_or_a_second_label_joins_as_plain_rows(tmp_path, lacking, role):
+    first = prepare(day(0), tmp_path / "first", **EVENTS)
+    with pytest.warns(ctrlab.DataWarning, match="goes without"):
+        second = prepare(day(1).drop(columns=lacking), tmp_path / "second", vocab=first)
+    with pytest.raises(UsageError, match=rf"differ in their {role}.*plain\(\)"):
+        ctrlab.concat([first, second])
+    assert ctrlab.concat([first.plain(), second.plain()])[120:].label.tolist() == day(1)["click"].tolist()
+
+
+def test_bins_and_hashed_lists_keep_their_meaning_in_an_extension(tmp_path):
+    options = EVENTS | {"bins": {"price": 4}, "buckets": {"tags": 5}}
+    first = prepare(day(0), tmp_path / "first", **options)
+    second = prepare(day(1), tmp_path / "second", vocab=first, extend=True)
+    frame = ctrlab.concat([second, first]).to_pandas()
+    for name in ("price_bin", "tags", "history"):
+        assert cells(frame[name]) == cells(second.to_pandas()[name]) + cells(first.to_pandas()[name])
+    assert (frame.groupby("price")["price_bin"].nunique() == 1).all()
+
+    hashed = PLAIN | {"bins": {"price": 4}, "buckets": 5}
+    with pytest.raises(UsageError, match="ids of price_bin"):
+        ctrlab.concat([prepare(day(number), tmp_path / f"day{number}", **hashed) for number in (0, 1)])
+
+
+def test_the_result_has_the_counts_of_an_extension_without_new_tokens(monday, tmp_path):
+    again = prepare(day(0)[::-1], tmp_path / "again", vocab=monday, extend=True)
+    assert again.vocab.sizes == monday.vocab.sizes
+    assert ctrlab.concat([monday, again]).vocab["item"].counts.tolist() == again.vocab["item"].counts.tolist()
+
+
+def test_verify_reads_every_part(monday, tmp_path):
+    joined = ctrlab.concat([monday, prepare(day(1), tmp_path / "tuesday", vocab=monday, extend=True)])
+    assert ctrlab.verify(joined, quiet=True).bytes == sum(ctrlab.verify(path).bytes for path in joined._folders)
+    with open(monday.file, "r+b") as file:
+        file.seek(-1, 2)
+        file.write(b"\x7f")
+    with pytest.raises(ctrlab.DataError, match="monday"):
+        ctrlab.verify(joined.sample(3), quiet=True)

@@ -104,3 +104,31 @@ def test_a_profile_counts_the_rows_of_a_view(joined):
 def test_what_if_prices_the_rows_of_a_view(week):
     view = ctrlab.concat([store for store, _, _ in week]).sample(300)
     assert ctrlab.what_if(view, {}, quiet=True).loc["baseline", "rows"] == len(view.split("train"))
+
+
+def test_lists_move_with_a_batch_that_a_dataloader_took_from_a_view(joined):
+    (batch,) = DataLoader(joined, None, sampler=[[3, 150, 4]])
+    moved = batch.to("meta")
+    assert moved.weight.is_meta
+    for name in joined.list_names:
+        assert moved.lists[name].values().is_meta and moved.lists[name].offsets()[0].shape == (4,)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore", "error::ctrlab.DataWarning")
+def test_the_trainers_get_every_field_of_a_view(joined):
+    pytest.importorskip("lightning")
+    pytest.importorskip("accelerate")
+    from loading import jobs
+
+    class Keeping(jobs.Recorder):
+        def training_step(self, batch, _):
+            seen.append(batch)
+            return self.weight.sum()
+
+    seen = []
+    expected = contents(Batches(joined, 64))
+    jobs.fit(ctrlab.timed(Batches(joined, 64), None), model=Keeping(), max_epochs=1, precision="64-true")
+    assert contents(seen) == expected
+    _, loader = jobs.prepare(DataLoader(Batches(joined, 64), None))
+    assert contents(ctrlab.timed(loader, None)) == expected

@@ -3,6 +3,7 @@
 import pickle
 import tracemalloc
 from collections import Counter
+from datetime import timedelta
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,10 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from store.days import PLAIN, START, assert_holds, day, prepare
+from store.days import EVENTS, PLAIN, START, assert_holds, day, prepare
 
 import ctrlab
-from ctrlab import Batch, EventBatch, UsageError
+from ctrlab import Batch, EventBatch, UsageError, shuffle
 from ctrlab.analysis.pricing import sample_negatives
 from ctrlab.store import views
 
@@ -203,12 +204,50 @@ def test_a_view_of_a_store_that_was_prepared_again_is_not_reopened(tmp_path):
         pickle.loads(pickled)
 
 
-def test_a_mask_may_come_from_to_pandas_unless_it_was_sorted(week):
+def test_a_mask_may_come_from_to_pandas_if_it_is_of_these_rows_in_their_order(week):
     val = week[0][0].split("val")
     frame = val.to_pandas()
     pd.testing.assert_frame_equal(val.where(frame["price"] > 9).to_pandas(), frame[frame["price"] > 9])
     with pytest.raises(UsageError, match="sort_index"):
         val.where(frame.sort_values("price")["price"] > 9)
+    other = week[0][0].sample(len(val))
+    with pytest.raises(UsageError, match=r"other rows.*to_numpy"):
+        other.where(frame["price"] > 9)
+    assert len(other.where((frame["price"] > 9).to_numpy())) == (frame["price"] > 9).sum()
+
+
+def test_one_moment_may_be_spelled_in_many_ways(tmp_path):
+    store = prepare(day(0), tmp_path / "store", **EVENTS)
+    start = START + pd.Timedelta(hours=9)
+    expected = np.flatnonzero(day(0)["ts"] >= start).tolist()
+    as_stored = store[expected].time.min()
+    as_text = ["2026-12-01 09:00", "2026-12-01T09:00Z", "2026-12-01T18:00+09:00"]
+    as_objects = [start, start.tz_convert("Asia/Tokyo").to_pydatetime(), np.datetime64("2026-12-01T09:00:00.000000000")]
+    for spelling in (*as_text, *as_objects, start.timestamp(), as_stored):
+        assert store.between(spelling)[:].row.tolist() == expected, spelling
+    assert len(store.between(START.date(), START.date() + timedelta(days=1))) == len(store)
+    with pytest.raises(UsageError, match="end must be a time such as"):
+        store.between(end="01/12/2026")
+    with pytest.raises(UsageError, match="earlier time first"):
+        store.between(start, START)
+
+
+def test_a_view_without_rows_is_still_a_store(week):
+    store = week[0][0]
+    for empty in (store.sample(0), ctrlab.concat([store.sample(0), week[1][0].sample(0)]).split("val")):
+        assert ": 0 rows" in repr(empty) and "rows:&nbsp;0" in empty._repr_mimebundle_()["text/html"]
+        assert empty.to_pandas().dtypes["price"] == np.float32 and set(empty.to_pandas()) == set(week[0][1])
+        assert [list(ctrlab.Batches(empty, shuffle=order)) for order in shuffle.KINDS] == [[]] * 4
+        empty.will_read([(0, 0)])
+
+
+def test_a_view_shows_its_steps_and_its_own_rows(week):
+    first, second = week[0][0], week[1][0]
+    view = ctrlab.concat([first.split("train"), first.split("val"), second]).sample(7)
+    assert repr(view).startswith(f"Store({first.path} and 1 more, sample(7): 7 rows, 2 dense, 2 sparse")
+    summary = view._summary()
+    assert (summary.facts["folder"], summary.facts["view"]) == ("day0 and 1 more", "sample(7)")
+    assert [row[0] for row in summary.rows] == view[:5].row.tolist()
 
 
 @pytest.mark.parametrize(
@@ -217,6 +256,7 @@ def test_a_mask_may_come_from_to_pandas_unless_it_was_sorted(week):
         (lambda store: store.where([True]), "each of the 120 rows"),
         (lambda store: store.where(np.arange(120)), "booleans, not int64"),
         (lambda store: store.where(pd.array([True, None] * 60)), "fill what is missing"),
+        (lambda store: store["2026-12-01":], "no slice of row numbers"),
         (lambda store: store.sample(121), "cannot be taken from 120"),
         (lambda store: store.sample(0.1), "whole number"),
         (lambda store: store.downsample(0), "above 0"),

@@ -7,6 +7,7 @@ none. Its fingerprints are computed again instead, which covers its rows, its sp
 import warnings
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
@@ -40,16 +41,24 @@ class Verified(NamedTuple):
 
 
 def verify(store: Store | PathLike, threads: int | None = None, *, quiet: bool = False) -> Verified:
-    """Raises a `DataError` that names the file if the store in this folder is not as `prepare` wrote it."""
-    path = store.path if isinstance(store, Store) else local_path(store).absolute()
-    count = thread_count(threads)
-    verified = open_current(path, lambda _: _verify(Store(path), count, quiet))
+    """Raises a `DataError` that names the file if the store in this folder is not as `prepare` wrote it.
+
+    Of a view or of joined stores, it checks every folder that they read.
+    """
+    paths = store._folders if isinstance(store, Store) else [local_path(store).absolute()]
+    verify_folder = partial(_verify_folder, threads=thread_count(threads), quiet=quiet)
+    files, sizes, every_byte = zip(*map(verify_folder, paths), strict=True)
+    return Verified(sum(files), sum(sizes), all(every_byte))
+
+
+def _verify_folder(path: Path, threads: int, quiet: bool) -> Verified:
+    verified = open_current(path, lambda _: _verify(Store(path), threads, quiet))
     if not verified.every_byte:
         message = (
             f"{path} was written without checksums. Its rows, splits and tokens are sound, but its counts, its rare "
             "tokens and some of its manifest cannot be checked. `ctrlab prepare` with --force gives it checksums."
         )
-        warnings.warn(message, DataWarning, stacklevel=2)
+        warnings.warn(message, DataWarning, stacklevel=3)
     return verified
 
 

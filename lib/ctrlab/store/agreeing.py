@@ -27,20 +27,25 @@ def require_columns_of(latest: "Store", part: "Store") -> None:
         raise UsageError(
             f"{part.path} and {latest.path} cannot be joined, as they differ in their {role}: "
             f"{few(theirs, 8) or 'none'} against {few(other, 8) or 'none'}. "
-            "Prepare one log with the other's store as vocab=, which brings its columns."
+            f"{_remedy(latest, part)}"
         )
 
 
+def _remedy(latest: "Store", part: "Store") -> str:
+    remedy = "Prepare one log with the other's store as vocab=, which brings its columns"
+    if _roles(latest.description.plain) == _roles(part.description.plain):
+        return f"{remedy}. If a log lacks some, join the plain() of each store."
+    return f"{remedy}."
+
+
 def _roles(description: Description) -> dict[str, list[str]]:
-    """Only the labels' order matters."""
+    """Only the labels' order matters. A part may lack the weight, which is then 1, and kept columns, which are null."""
     return {
         "labels": list(description.labels),
         "dense columns": sorted(description.dense),
         "sparse columns": sorted(description.sparse_names),
         "lists": sorted(column.name for column in description.lists),
         "time": [description.time] if description.time else [],
-        "weight": [description.weight] if description.weight else [],
-        "kept columns": sorted(description.keep),
     }
 
 
@@ -64,10 +69,10 @@ def _extends(later: Vocab, earlier: Vocab, name: str) -> bool:
     return ours.tokens[: len(theirs)].equals(theirs.tokens)
 
 
-def require_kept_types_agree(parts: Sequence["Store"]) -> None:
-    schemas = [part._records.kept(np.empty(0, np.int64)).schema for part in parts]
+def kept_schema(parts: Sequence["Store"]) -> pa.Schema:
+    schemas = [part._records.kept(np.empty(0, np.int64)).schema for part in parts if part.description.keep]
     try:
-        pa.unify_schemas(schemas, promote_options="permissive")
+        return pa.unify_schemas(schemas, promote_options="permissive")
     except pa.ArrowException as error:
         raise UsageError(
             f"the stores cannot be joined, as a kept column has another type in one of them ({error}). "

@@ -22,7 +22,7 @@ class Batch(NamedTuple):
     row: Any  # int64 [n], positions in the whole log
 
     def to(self, device: Any, non_blocking: bool | None = None) -> "Batch":
-        """With its tensors on that device. NumPy arrays stay as they are."""
+        """With its tensors on that device. NumPy arrays stay: trainers call this, and have always passed them on."""
         return Batch(*(_moved(field, device, non_blocking) for field in self))
 
 
@@ -46,7 +46,11 @@ class Ragged:
         return [values[start:stop] for start, stop in pairwise(self._offsets.tolist())]
 
     def to(self, device: Any, non_blocking: bool | None = None) -> "Ragged":
-        return Ragged(_moved(self._values, device, non_blocking), _moved(self._offsets, device, non_blocking))
+        """As tensors. A DataLoader over a store makes tensors of a batch's other arrays, and cannot reach these."""
+        import torch
+
+        parts = (torch.as_tensor(part) for part in (self._values, self._offsets))
+        return Ragged(*(_moved(part, device, non_blocking) for part in parts))
 
     def pin_memory(self) -> "Ragged":
         """What `DataLoader(pin_memory=True)` calls."""
@@ -70,7 +74,9 @@ class EventBatch(NamedTuple):
     lists: Any = None  # a `Ragged` for each list's name
 
     def to(self, device: Any, non_blocking: bool | None = None) -> "EventBatch":
-        """With its tensors on that device, those of its lists too. NumPy arrays stay as they are."""
+        """With its tensors on that device, those of its lists too. A batch of NumPy arrays stays as it is."""
+        if isinstance(self.row, np.ndarray):
+            return self
         return EventBatch(*(_moved(field, device, non_blocking) for field in self))
 
 
@@ -88,10 +94,17 @@ class RowError(UsageError, IndexError):
     """A row number outside the source."""
 
 
+class RowSliceError(UsageError, TypeError):
+    """A slice of something other than row numbers, such as dates."""
+
+
 def row_numbers(rows: ArrayLike | slice, length: int) -> NDArray[np.int64]:
     """A checked copy of the row numbers, in which negative ones have counted from the end."""
     if isinstance(rows, slice):
-        return np.arange(*rows.indices(length), dtype=np.int64)
+        try:
+            return np.arange(*rows.indices(length), dtype=np.int64)
+        except (TypeError, ValueError) as error:
+            raise RowSliceError(f"{rows} is no slice of row numbers: {error}") from None
     given = np.atleast_1d(np.asarray(rows))
     if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
         raise UsageError(f"row numbers must be a flat sequence of integers, not {given.dtype} of shape {given.shape}")

@@ -5,6 +5,7 @@ vocabulary, whose ids all the others' are among.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from ctrlab.logs.description import Description
 from ctrlab.shuffle import RowNumbers
-from ctrlab.store.agreeing import require_columns_of, require_kept_types_agree, require_vocabulary_of
+from ctrlab.store.agreeing import kept_schema, require_columns_of, require_vocabulary_of
 from ctrlab.store.batch import Batch, EventBatch, Ragged
 from ctrlab.store.gather import SLACK, gather_items
 from ctrlab.store.manifest import SPLIT_NAMES, Manifest
@@ -29,13 +30,15 @@ if TYPE_CHECKING:
 class Joined:
     def __init__(self, parts: Sequence["Store"]) -> None:
         self.parts = parts
-        self.latest = max(parts, key=lambda part: sum(part.vocab.facts["generations"][-1]))
+        self.latest = max(parts, key=_age_of_vocabulary)
         for part in parts:
             require_columns_of(self.latest, part)
             require_vocabulary_of(self.latest, part)
-        self.description: Description = self.latest.description
+        weight = next(filter(None, (part.description.weight for part in parts)), None)
+        keep = tuple(dict.fromkeys(name for part in (self.latest, *parts) for name in part.description.keep))
+        self.description: Description = replace(self.latest.description, weight=weight, keep=keep)
         if self.description.keep:
-            require_kept_types_agree(parts)
+            self._kept_schema = kept_schema(parts)
         self._starts = np.cumsum([0, *map(len, parts)])
         self._is_weighted = any(getattr(part[:0], "weight", None) is not None for part in parts)
         self.has_events: bool = any(part._has_events for part in parts)
@@ -82,7 +85,12 @@ class Joined:
 
     def kept(self, rows: RowNumbers) -> pa.Table:
         shares, back = self._share_out(rows)
-        tables = [part._records.kept(part._in_whole_log(positions)) for part, positions in shares]
+        tables = [self._kept_schema.empty_table()]  # so that a part's rows are null in the columns that it lacks
+        for part, positions in shares:
+            if part.description.keep:
+                tables.append(part._records.kept(part._in_whole_log(positions)))
+            else:
+                tables.append(pa.table({self.description.keep[0]: pa.nulls(len(positions))}))
         return pa.concat_tables(tables, promote_options="permissive").take(arrow_integers(back))
 
     def will_read(self, ranges: Iterable[tuple[int, int]], with_items: bool) -> None:
@@ -117,6 +125,12 @@ class Joined:
             sparse=_by_name(events.sparse, part.sparse_names, self.latest.sparse_names),
             lists=events.lists and {name: events.lists[name] for name in self.latest.list_names},
         )
+
+
+def _age_of_vocabulary(part: "Store") -> tuple[int, int]:
+    """An extension that brought no new token has still counted more files."""
+    facts = part.vocab.facts
+    return sum(facts["generations"][-1]), len(facts["counted"])
 
 
 def _file_rows(part: "Store") -> list[int]:

@@ -7,7 +7,6 @@ reaches the compiled loop unchecked, even one from the store's own files.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,15 +36,6 @@ if TYPE_CHECKING:
 __all__ = ["ROWS_FILE", "Store", "concat", "mapped", "record_dtype"]  # most were released from here
 
 _WIDEST_SPACING = 64  # rows of the log for each of a view's, beyond which reading ahead would fetch mostly others
-
-
-def moment(name: str, value: object) -> int:
-    try:
-        given = datetime.fromisoformat(str(value))
-    except ValueError:
-        raise UsageError(f"{name} must be a time such as 2026-12-19, not {value!r}") from None
-    aware = given if given.tzinfo else given.replace(tzinfo=UTC)
-    return (aware - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)
 
 
 class Store(Shown):
@@ -125,6 +115,8 @@ class Store(Shown):
 
     def between(self, start: object = None, end: object = None) -> "Store":
         """The rows from `start` up to `end`, which is left out. A time without an offset is in UTC; None is open."""
+        from ctrlab.logs.times import moment  # it brings in Arrow's compute functions, which take time to import
+
         if not self._records.description.time:
             raise UsageError(f"{self.path} has no time to choose rows by. Prepare the log with time=NAME.")
         first = np.iinfo(np.int64).min if start is None else moment("start", start)
@@ -141,9 +133,16 @@ class Store(Shown):
     def where(self, mask: ArrayLike) -> "Store":
         """`mask` has a boolean for each row of this store or view, in its order."""
         chosen = views.as_mask(mask, len(self))
-        if not views.has_rising_index(mask):
-            raise UsageError("where takes the rows in the store's order, and these have another. Use .sort_index().")
+        named = views.rows_named_by(mask)
+        if named is not None and not self._has_rows(named):
+            raise UsageError(
+                "the mask's index has other rows than this store, or another order. Make it from this store's "
+                "to_pandas(), with .sort_index() if it was sorted, or pass mask.to_numpy() to choose by position."
+            )
         return self._narrowed("where", views.collect(self._numbers(block)[chosen[block]] for block in self._blocks()))
+
+    def _has_rows(self, numbers: RowNumbers) -> bool:
+        return all(np.array_equal(numbers[block], self._numbers(block)) for block in self._blocks())
 
     def sample(self, rows: int, seed: int = 0) -> "Store":
         """That many rows, each as likely as any other. A larger sample of the same seed holds a smaller one."""
@@ -197,6 +196,10 @@ class Store(Shown):
         return [store for part in self._parts for store in part._stored] or [self]
 
     @property
+    def _folders(self) -> list[Path]:
+        return list(dict.fromkeys(store.path for store in self._stored))
+
+    @property
     def _mean_items(self) -> int:
         """In a row's lists. `Batches` sizes its jobs by this."""
         return self._records.mean_items if self.list_names else 0
@@ -241,6 +244,8 @@ class Store(Shown):
         """Have the system start to read these (start, stop) ranges of rows from disk, where it takes such advice."""
         spans = []
         for start, stop in ranges:
+            if start >= stop:
+                continue
             first = int(self._rows[start])
             end = int(self._rows[stop - 1]) + 1
             is_sound = 0 <= first < end <= len(self._records)  # a damaged split is for `take` to report
@@ -256,7 +261,7 @@ class Store(Shown):
         return _reopen, (self.path, self.fingerprint, None)
 
     def _summary(self) -> Summary:
-        facts = {"folder": ", ".join(store.path.name for store in self._stored)}
+        facts = {"folder": _first_of([path.name for path in self._folders])}
         if self._view.steps:
             is_split = self._view.steps == (self._split_name,)
             facts["split" if is_split else "view"] = ", ".join(self._view.steps)
@@ -265,8 +270,7 @@ class Store(Shown):
         return preview(self, facts)
 
     def __repr__(self) -> str:
-        first, *others = [store.path for store in self._stored]
-        name = ", ".join([f"{first} and {len(others)} more" if others else str(first), *self._view.steps])
+        name = ", ".join([_first_of(self._folders), *self._view.steps])
         facts = [f"{len(self):,} rows", f"{len(self.dense_names)} dense", f"{len(self.sparse_names)} sparse"]
         if self.list_names:
             facts.append(f"{len(self.list_names)} {'lists' if len(self.list_names) > 1 else 'list'}")
@@ -274,6 +278,11 @@ class Store(Shown):
             facts.append(f"{len(self.label_names)} labels")
         facts += [role for role in ("time", "weight") if getattr(self.description, role)]
         return f"Store({name}: {', '.join(facts)})"
+
+
+def _first_of(folders: Sequence[object]) -> str:
+    first, *others = folders
+    return f"{first} and {len(others)} more" if others else str(first)
 
 
 def concat(stores: Iterable[Store]) -> Store:

@@ -117,7 +117,7 @@ def as_mask(mask: ArrayLike, length: int) -> Mask:
     return given.astype(bool, copy=False)
 
 
-def has_rising_index(mask: Any) -> bool:
-    """False for a column of `to_pandas` whose rows have been sorted since, which would choose the wrong ones."""
+def rows_named_by(mask: Any) -> RowNumbers | None:
+    """The index of a mask that was made from `to_pandas`, which says what rows it is about."""
     index: Any = getattr(mask, "index", None)
-    return getattr(index, "name", None) != "row" or index.is_monotonic_increasing
+    return index.to_numpy() if getattr(index, "name", None) == "row" else None

@@ -139,7 +139,8 @@ class Encoder:
 def encoder_of(vocab: Vocab, description: Description, gives_events: bool) -> Encoder:
     """For a store, whose vocabulary keeps it: each `store.encoder` then finds the tables that an earlier one built."""
     decimal_comma = vocab.manifest["sources"][0]["layout"]["delimiter"] == ";"
-    reading = Reading(gives_events, description != vocab.description, decimal_comma)
+    is_plain = description != vocab.description and description == vocab.description.plain
+    reading = Reading(gives_events, is_plain, decimal_comma)
     if reading not in vocab.encoders:
         vocab.encoders[reading] = Encoder(vocab, reading)
     return cast(Encoder, vocab.encoders[reading])
