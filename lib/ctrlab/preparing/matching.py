@@ -1,8 +1,4 @@
-"""One description for all the files of a log. Their columns are matched by name, to each other and to a vocabulary.
-
-A feature that a file lacks is missing there. A file that lacks most features is probably of another table, and is
-refused, as is one that lacks a label or the time.
-"""
+"""One description for all the files of a log. Their columns are matched by name, to each other and to a vocabulary."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,9 +9,9 @@ from ctrlab.errors import DataError, UsageError
 from ctrlab.logs.description import Description, ListColumn, element_names
 from ctrlab.logs.files import folder_columns
 from ctrlab.logs.known_logs import ID_NAME
-from ctrlab.logs.layout import MAX_COLUMNS, Layout, few
+from ctrlab.logs.layout import MAX_COLUMNS, few
 from ctrlab.logs.roles import RoleOptions, no_such_column, select, spelled_as
-from ctrlab.preparing.converting import Converter
+from ctrlab.preparing.absent import features, wanted_columns, with_converters
 from ctrlab.preparing.peeking import time_format_of, vector_lengths
 from ctrlab.preparing.role_settings import RoleSettings
 from ctrlab.preparing.sources import Source
@@ -39,7 +35,8 @@ class Matching:
         self._check_roles()
         if base is not None:
             self._check_against(base)
-        self.sources = self._with_converters()
+        self.sources, about_absent = with_converters(self._found, self.description)
+        self.warnings += about_absent
 
     @cached_property
     def _folder_keys(self) -> list[str]:
@@ -213,8 +210,8 @@ class Matching:
         description = self.description
         wanted = base.description.vocabularies
         lacking = [name for name in wanted if name not in description.vocabularies]
-        absent = [name for name in _features(description) if not self._is_there(name)]
-        if 2 * len(absent) > len(_features(description)):
+        absent = [name for name in features(description) if not self._is_there(name)]
+        if 2 * len(absent) > len(features(description)):
             lacking = [name for name in wanted if name in absent] or absent
         extra = [name for name in description.vocabularies if name not in wanted]
         new = self._new_columns()
@@ -243,86 +240,9 @@ class Matching:
         """Those that neither the vocabulary nor the user has said anything of."""
         if self._options.inherited is None or self._roles.sparse is not None or self._options.inherited.is_numbered:
             return []
-        known = {*self._options.inherited.columns, *_wanted(self.description), *self.description.dense}
+        known = {*self._options.inherited.columns, *wanted_columns(self.description), *self.description.dense}
         known |= {*self._ignored, *(layout.label for layout in self._layouts if layout.label)}
         return [name for name in self._columns if name not in known and not _is_unnamed_or_id(name)]
-
-    def _with_converters(self) -> list[Source]:
-        description = self.description
-        in_order = {layout: _in_order(layout, description) for layout in self._layouts}
-        wanted = _wanted(description)
-        absent = {layout: [name for name in wanted if name not in layout.columns] for layout in self._layouts}
-        is_direct = description.fits_format_1 and description.positive is None and not description.vectors
-        lacking_in: dict[str, list[Source]] = {}
-        sources = []
-        for source in self._found:
-            layout = in_order[source.layout]
-            converter = None
-            if absent[source.layout] or not is_direct:
-                in_folders = folder_columns(source.path)
-                values = tuple((name, in_folders[name]) for name in absent[source.layout] if name in in_folders)
-                converter = Converter(description, layout, values)
-                lacking = [name for name in absent[source.layout] if name not in in_folders]
-                lacking = _without_vectors_spelled_out(lacking, description, layout)
-                self._check_lacking(source, lacking)
-                for name in lacking:
-                    lacking_in.setdefault(name, []).append(source)
-            is_as_found = converter is None and layout == source.layout
-            sources.append(source if is_as_found else replace(source, layout=layout, converter=converter))
-        self._warn_of_lacking(lacking_in)
-        return sources
-
-    def _check_lacking(self, source: Source, lacking: list[str]) -> None:
-        description = self.description
-        for name in filter(None, [*description.labels[1:], description.time]):
-            if name in lacking:
-                role = "time" if name == description.time else "label"
-                raise DataError(f"{source.path} lacks the {role} {name}. Leave out that file, or that {role}.")
-        features = _features(description)
-        lacking = [name for name in lacking if name in features]
-        has_only_numbers = all(map(str.isdecimal, source.layout.columns))
-        if 2 * len(lacking) > len(features) or (lacking and has_only_numbers):
-            raise DataError(
-                f"{source.path} does not have the columns of the other files: it lacks {few(lacking, 8)}. "
-                "Leave it out, or name the columns that most files have, with --dense and --sparse."
-            )
-
-    def _warn_of_lacking(self, lacking_in: dict[str, list[Source]]) -> None:
-        together: dict[str, list[str]] = {}
-        for name, sources in lacking_in.items():
-            files = f"{sources[0].path} lacks"
-            if len(sources) > 1:
-                files = f"{len(sources):,} of {len(self._found):,} files, such as {sources[0].path}, lack"
-            if name == self.description.weight:
-                self.warnings.append(f"{files} the weight {name}, so each row there weighs 1")
-            else:
-                together.setdefault(files, []).append(name)
-        for files, names in together.items():
-            self.warnings.append(f"{files} {few(names, 8)}, which {'is' if len(names) == 1 else 'are'} missing there")
-
-
-def _features(description: Description) -> list[str]:
-    """As files have them: a vector is one column."""
-    elements = {element for vector in description.vectors for element in element_names(*vector)}
-    dense = [name for name in description.dense if name not in elements]
-    return [*dense, *dict(description.vectors), *description.sparse, *(column.name for column in description.lists)]
-
-
-def _wanted(description: Description) -> list[str]:
-    """A first label that is in the files is left out, as each may have its own name for it."""
-    single = filter(None, [description.time, description.weight])
-    return list(dict.fromkeys([*description.labels[1:], *_features(description), *single, *description.keep]))
-
-
-def _without_vectors_spelled_out(lacking: list[str], description: Description, layout: Layout) -> list[str]:
-    spelled_out = [name for name, length in description.vectors if element_names(name, length)[0] in layout.columns]
-    return [name for name in lacking if name not in spelled_out]
-
-
-def _in_order(layout: Layout, description: Description) -> Layout:
-    present = set(layout.columns)
-    dense = tuple(name for name in description.dense if name in present)
-    return replace(layout, dense=dense, sparse=tuple(name for name in description.sparse if name in present))
 
 
 def _alike_in_case(sources: list[Source]) -> list[Source]:
