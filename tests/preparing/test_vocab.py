@@ -115,3 +115,10 @@ def test_export_for_serving(tmp_path, store):
     assert table["table_id"].tolist() == list(range(sum(store.vocab.sizes)))
     column = table[table["column"] == "C2"].dropna()
     assert dict(zip(column["token"], column["id"], strict=True)) == plain_vocabulary([row[15] for row in ROWS], 2)
+
+
+def test_empty_buckets_take_no_room(tmp_path):
+    (tmp_path / "log.csv").write_text("click,user\n0,a\n1,b\n1,b\n")
+    store = ctrlab.prepare(tmp_path / "log.csv", tmp_path / "store", sparse=["user"], buckets=2**20, quiet=True)
+    assert sum(store.manifest["files"].values()) < 10_000
+    assert store.vocab["user"].counts[store[:].sparse[:, 0]].tolist() == [1, 2, 2]

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ctrlab.logs.tokens import Ids, TokenTable, Words, string_array, string_buffers
+from ctrlab.logs.tokens import Ids, TokenTable, Words, string_buffers
 from ctrlab.preparing.fingerprints import column_fingerprint
 from ctrlab.preparing.items import by_list, list_vocabularies
 from ctrlab.preparing.parts import ParsedPart, read_blocks, read_items
@@ -152,9 +152,9 @@ def _hash_into_buckets(column: int, parts: list[ParsedPart], buckets: int, base:
         if not parsed.is_counted:
             np.add.at(counts, ids, parsed.training_counts(column))
         parsed.save(f"ids-{column}", ids)
-    empty_tokens = string_array(np.zeros(len(counts) + 1, np.int64), np.empty(0, np.uint8))
-    write_tokens(column_file(folder, column), empty_tokens, counts)
-    write_tokens(column_file(folder, column, RARE), empty_tokens[:0], counts[:0])
+    empty_tokens, _ = blank_tokens(len(counts))
+    write_tokens(column_file(folder, column), empty_tokens, counts, "zstd")  # it is nearly all zeros
+    write_tokens(column_file(folder, column, RARE), *blank_tokens(0))  # of an empty slice, Arrow writes all offsets
 
 
 def _number_by_count(column: int, parts: list[ParsedPart], rules: Rules, folder: Path) -> None:

@@ -4,6 +4,7 @@ Mapping a file checks its structure, which costs the same at any size. Its strin
 and compiled loops would follow them, so tokens that have been lying on a disk go through `TokenFile.checked`.
 """
 
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,8 @@ def recorded_crc(crcs: dict[str, int], file: Path) -> int | None:
 class TokenFile:
     """Mapped, so it stays readable when a later `prepare` removes it. `crc` is None if the store has no checksums."""
 
-    def __init__(self, path: Path, crc: int | None = None) -> None:
+    def __init__(self, path: Path, crc: int | None = None, length: int | None = None) -> None:
+        """With `length`, the file is not looked into until it is needed, which spares unpacking a compressed one."""
         self.path = path
         self.crc = crc
         self._checked: tuple[pa.Array, Words] | None = None
@@ -39,16 +41,21 @@ class TokenFile:
                 self._bytes = source.read_buffer()
         except FileNotFoundError:
             raise damaged(path, "is missing") from None
+        self._length = len(self._batch) if length is None else length
+
+    @cached_property
+    def _batch(self) -> pa.RecordBatch:
         try:
-            self._batch = pa.ipc.open_file(self._bytes).get_batch(0)
-            self._batch.validate()
+            batch = pa.ipc.open_file(self._bytes).get_batch(0)
+            batch.validate()
         except (pa.ArrowException, OSError, ValueError) as error:
-            raise damaged(path, f"is not a sound Arrow file ({error})") from None
-        if not self._batch.schema.equals(_SCHEMA) or not all(map(_is_plain, self._batch.columns)):
-            raise damaged(path, "does not hold tokens and counts")
+            raise damaged(self.path, f"is not a sound Arrow file ({error})") from None
+        if not batch.schema.equals(_SCHEMA) or not all(map(_is_plain, batch.columns)):
+            raise damaged(self.path, "does not hold tokens and counts")
+        return batch
 
     def __len__(self) -> int:
-        return len(self._batch)
+        return self._length
 
     def unchecked(self) -> tuple[pa.Array, Words]:
         """Tokens and counts."""
@@ -70,6 +77,8 @@ class TokenFile:
                 raise damaged(self.path, f"has unsound tokens ({error})") from None
         elif crc32(self._bytes) != self.crc:
             raise damaged(self.path, "differs from its checksum")
+        if len(self._batch) != self._length:
+            raise damaged(self.path, f"does not have {self._length:,} ids")
 
 
 class UncountedBuckets:
@@ -101,9 +110,9 @@ def read_tokens(file: Path) -> tuple[pa.Array, Words]:
     return TokenFile(file).unchecked()
 
 
-def write_tokens(file: Path, tokens: pa.Array, counts: Words) -> None:
+def write_tokens(file: Path, tokens: pa.Array, counts: Words, compression: str | None = None) -> None:
     batch = pa.RecordBatch.from_arrays([tokens, arrow_integers(counts)], schema=_SCHEMA)
-    with pa.ipc.new_file(str(file), _SCHEMA) as writer:
+    with pa.ipc.new_file(str(file), _SCHEMA, options=pa.ipc.IpcWriteOptions(compression=compression)) as writer:
         writer.write_batch(batch)
 
 

@@ -88,7 +88,8 @@ class Column(Shown):
         self.buckets = buckets
         self._path = file
         self._crc = crc
-        self._file = UncountedBuckets(RESERVED + (buckets or 0)) if file is None else TokenFile(file, crc)
+        length = RESERVED + buckets if buckets else None
+        self._file = UncountedBuckets(length or RESERVED) if file is None else TokenFile(file, crc, length)
         self._table: TokenTable | None = None
         self._table_lock = threading.Lock()
 
