@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import subprocess
 import traceback
 from pathlib import Path
@@ -41,6 +42,26 @@ def quicker_processes():
 def no_log_of_the_lab():
     """The tests may be started from a terminal of `make lab DATA=...`."""
     os.environ.pop("CTRLAB_LAB_LOG", None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_s3():
+    """An `s3://` URL leads to a port that is held here and answers nothing, unless a test starts a server."""
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        for name in list(os.environ):
+            if name.startswith("AWS_"):
+                patch.delenv(name)
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{held.getsockname()[1]}")
+        patch.setenv("AWS_ACCESS_KEY_ID", "dummy-key")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-secret")
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_CONFIG_FILE", os.devnull)
+        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+        for name in ("no_proxy", "NO_PROXY"):
+            patch.setenv(name, "127.0.0.1", prepend=",")
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -9,9 +9,10 @@ from ctrlab.describing.guessing import Guesses, guess
 from ctrlab.describing.sampling import sample_log
 from ctrlab.describing.writing import as_yaml
 from ctrlab.errors import DataError, UsageError, warn_of_data
-from ctrlab.logs.files import find_files, shell_order
+from ctrlab.logs.files import LogPath, find_logs, shell_order
 from ctrlab.logs.layout import few
 from ctrlab.util.files import local_path, replacing
+from ctrlab.util.urls import without_secrets
 
 _MOST_LOGS_SHOWN = 3
 
@@ -32,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: list[str]) -> None:
     args = _parser().parse_args(argv)
     out = None if args.out is None else local_path(args.out)
-    files = find_files(shell_order(args.logs))
+    files = find_logs(shell_order(args.logs))
     if out is not None:
         _check_place(out, files)
     sample = sample_log(files, args.delimiter, args.header)
@@ -49,10 +50,10 @@ def main(argv: list[str]) -> None:
         warn_of_data("found no label. If the log has one, run `ctrlab init` again with --label.")
 
 
-def _check_place(out: Path, files: list[Path]) -> None:
+def _check_place(out: Path, files: list[LogPath]) -> None:
     if out.is_dir():
         raise UsageError(f"{out} is a folder. Give --out a file's name, such as ads.yaml.")
-    if out.exists() and any(map(out.samefile, files)):
+    if out.exists() and any(isinstance(file, Path) and out.samefile(file) for file in files):
         raise UsageError(f"{out} is part of the log. Give --out another name, such as ads.yaml.")
 
 
@@ -76,6 +77,7 @@ def _summary(args: argparse.Namespace, guesses: Guesses, text: str) -> str:
     doubts = text.count("Unsure:")
     lines = "line" if doubts == 1 else f"{doubts} lines"
     check = f'Check the {lines} marked "Unsure"' if doubts else "Look it over"
-    logs = shlex.join(args.logs) if len(args.logs) <= _MOST_LOGS_SHOWN else "LOG..."
+    can_be_shown = len(args.logs) <= _MOST_LOGS_SHOWN and all(without_secrets(log) == log for log in args.logs)
+    logs = shlex.join(args.logs) if can_be_shown else "LOG..."
     command = f"ctrlab prepare {logs} --config {shlex.quote(args.out)} --out prepared"
     return f"{args.out}: {', '.join(roles)}\n{check}, and then run:\n  {command}"

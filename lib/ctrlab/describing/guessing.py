@@ -2,7 +2,6 @@
 
 import itertools
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from ctrlab.describing import features, lists
 from ctrlab.describing.columns import FEW_BAD_ROWS, Column, Guess, percent
@@ -11,11 +10,12 @@ from ctrlab.describing.names import Name
 from ctrlab.describing.sampling import LogSample, as_columns
 from ctrlab.describing.times import guess_times
 from ctrlab.errors import DataError
-from ctrlab.logs.detect import detect_layout
+from ctrlab.logs.detect import layout_of_file
+from ctrlab.logs.files import LogPath
 from ctrlab.logs.known_logs import AVAZU, DENSE_NAME
 from ctrlab.logs.layout import CRITEO, DELIMITERS, Layout
 from ctrlab.logs.plain import looks_like_number
-from ctrlab.logs.roles import as_selectors, no_such_column, select
+from ctrlab.logs.roles import RoleOptions, as_selectors, no_such_column, select
 from ctrlab.preparing.named_splits import splits_named
 
 _CALENDAR_FOLDERS = ("year", "month", "day", "split", "part", "bucket")
@@ -74,7 +74,9 @@ def _known_layout(sample: LogSample) -> Layout | None:
     """Criteo's or Avazu's. A table with names of its own is not taken for what its shape resembles."""
     first = sample.samples[0]
     try:
-        layout = detect_layout(first.path, delimiter=first.delimiter or None, header=first.has_header)
+        layout = layout_of_file(
+            first.path, RoleOptions(None, None, None, None), first.delimiter or None, first.has_header
+        )
     except DataError:
         return None
     has_own_names = first.has_names and not any(map(DENSE_NAME.fullmatch, first.names))
@@ -133,10 +135,10 @@ def _remark_on_features(sample: LogSample, roles: dict[Column, Guess], clicks: l
             guess.doubts = [doubt, *guess.doubts]
 
 
-def _short(path: Path, sample: LogSample) -> str:
+def _short(path: LogPath, sample: LogSample) -> str:
     """Enough of a path to tell it from the others."""
     is_unique = sum(file.name == path.name for file in sample.files) == 1
-    return path.name if is_unique else f"{path.parent.name}/{path.name}"
+    return path.name if is_unique else "/".join(str(path).split("/")[-2:])
 
 
 def _dialect(sample: LogSample) -> list[Setting]:

@@ -4,23 +4,21 @@ Files are taken at even steps from the first to the last. Each gives a few runs 
 an archive can only give its beginning.
 """
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ctrlab.describing.columns import Cell, Column
 from ctrlab.describing.headers import guess_form
 from ctrlab.describing.names import Name
 from ctrlab.errors import DataError
+from ctrlab.logs import parquet
 from ctrlab.logs.arrow import as_field, as_python
 from ctrlab.logs.detect import NoRowsError, check_width
-from ctrlab.logs.files import folder_columns, is_parquet, is_plain_text, open_log, reading
+from ctrlab.logs.files import LogPath, file_size, folder_columns, is_parquet, is_plain_text, open_log, reading
 from ctrlab.logs.known_logs import column_names
 from ctrlab.logs.layout import MAX_LINE
 from ctrlab.logs.plain import BadRowError, split_fields
@@ -37,7 +35,7 @@ _FEWEST_ROWS = 50  # of a run, however wide the table
 
 @dataclass
 class FileSample:
-    path: Path
+    path: LogPath
     names: list[str]
     rows: list[Sequence[Cell]]
     has_names: bool = True
@@ -51,7 +49,7 @@ class FileSample:
 
 @dataclass
 class LogSample:
-    files: list[Path]
+    files: list[LogPath]
     samples: list[FileSample]
     columns: list[Column]
     given_delimiter: str | None
@@ -61,7 +59,7 @@ class LogSample:
         return len(self.columns[0].cells)
 
 
-def sample_log(files: list[Path], delimiter: str | None, header: bool | None) -> LogSample:
+def sample_log(files: list[LogPath], delimiter: str | None, header: bool | None) -> LogSample:
     chosen = _spread(files, _MOST_FILES)
     samples = list(_samples(chosen, delimiter, header))
     if not samples:  # most of Spark's files may be empty
@@ -78,7 +76,7 @@ def _spread(items: Sequence[Item], most: int) -> list[Item]:
     return [items[step * (len(items) - 1) // max(most - 1, 1)] for step in range(most)]
 
 
-def _samples(files: list[Path], delimiter: str | None, header: bool | None) -> Iterator[FileSample]:
+def _samples(files: list[LogPath], delimiter: str | None, header: bool | None) -> Iterator[FileSample]:
     share = 1 / min(len(files), _MOST_FILES)
     for path in files:
         try:
@@ -96,7 +94,7 @@ def _runs_wanted(rows: int, share: float) -> int:
     return max(min(int(_RUNS * share), rows // _FEWEST_ROWS), 1)
 
 
-def _text_sample(path: Path, share: float, delimiter: str | None, header: bool | None) -> FileSample:
+def _text_sample(path: LogPath, share: float, delimiter: str | None, header: bool | None) -> FileSample:
     form = guess_form(path, delimiter, header)
     check_width(form.place, form.width)
     names = column_names(form.header, form.width)
@@ -125,10 +123,10 @@ def _text_sample(path: Path, share: float, delimiter: str | None, header: bool |
     return sample
 
 
-def _lines(path: Path, start: int, rows: int, share: float) -> Iterator[bytes]:
+def _lines(path: LogPath, start: int, rows: int, share: float) -> Iterator[bytes]:
     """A run that reaches the next one goes on into it, so a small file is read whole."""
     runs = _runs_wanted(rows, share) if is_plain_text(path) else 1
-    size = os.path.getsize(path)
+    size = file_size(path)
     with open_log(path) as file, reading(path):
         file.read(start)
         for run in range(runs):
@@ -145,8 +143,8 @@ def _lines(path: Path, start: int, rows: int, share: float) -> Iterator[bytes]:
                     break
 
 
-def _parquet_sample(path: Path, share: float) -> FileSample:
-    with reading(path), pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16) as file:
+def _parquet_sample(path: LogPath, share: float) -> FileSample:
+    with reading(path), parquet.opened(path) as file:
         schema = file.schema_arrow
         check_width(path, len(schema))
         groups = [group for group in range(file.num_row_groups) if file.metadata.row_group(group).num_rows]

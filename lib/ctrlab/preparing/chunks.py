@@ -11,13 +11,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from io import BufferedReader
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ctrlab.logs import parser
-from ctrlab.logs.files import LogPath, open_log, reading
+from ctrlab.logs.files import LogPath, open_bytes, open_log, reading
 from ctrlab.logs.layout import MAX_LINE, Layout
 from ctrlab.logs.parser import Block, Parser
 from ctrlab.logs.tokens import Bytes
@@ -26,6 +27,7 @@ from ctrlab.preparing.sources import Source
 from ctrlab.util.native import bytes_equal, get, kernel, trailing_zeros
 
 _NEWLINE = ord("\n")
+_USUAL_LINE = 1 << 16  # bytes, at most: a span's last line ends past it
 
 
 class Share(NamedTuple):
@@ -124,14 +126,15 @@ class ChunkReader:
                     file.read(start)
                 yield file
             return
-        with open(source.path, "rb") as file:
+        with open_bytes(source.path, range(max(start - 1, 0), stop + _USUAL_LINE)) as file:
             if start > source.layout.start:
                 file.seek(start - 1)
                 _skip_line(file, stop)
             elif start:
                 file.seek(start)
             yield file
-            self._part.drop_from_cache(file.fileno(), start, stop)
+            if isinstance(source.path, Path):
+                self._part.drop_from_cache(file.fileno(), start, stop)
 
 
 def _read_footer(path: LogPath) -> Any:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ctrlab.logs.files import check_unchanged
+from ctrlab.logs.files import check_all_unchanged
 from ctrlab.logs.tokens import TokenTable
 from ctrlab.preparing import by_columns
 from ctrlab.preparing.by_rows import ByRows
@@ -66,8 +66,7 @@ def parse_part(part: Part, sizes: TableSizes, threads: int, advance: Callable[[i
 
 def _keep(part: Part, draft: Draft, summary: Summary) -> Summary:
     """Make the draft the part's folder, unless it has a fault."""
-    for source, _, _ in part.spans:
-        check_unchanged(source.path, source.fingerprint)
+    check_all_unchanged({source.path: source.fingerprint for source, _, _ in part.spans})
     if summary.fault:
         return summary
     facts = vars(summary)

@@ -20,7 +20,7 @@ import numpy as np
 from ctrlab.errors import DataError, DataWarning, Error
 from ctrlab.logs.alike import LayoutFinder
 from ctrlab.logs.description import Description
-from ctrlab.logs.files import LogPath, Logs, check_unchanged
+from ctrlab.logs.files import LogPath, Logs, check_all_unchanged
 from ctrlab.logs.layout import Layout
 from ctrlab.logs.plain import TOO_LONG
 from ctrlab.logs.roles import ColumnChoice
@@ -228,8 +228,7 @@ class _Run:
             counted_before = [source.path for source in self.sources if self._is_counted(source)]
             contents["warnings"] = data_warnings(contents, merged, self.base is not None, counted_before)
 
-            for source in self.sources:
-                check_unchanged(source.path, source.fingerprint)
+            check_all_unchanged({source.path: source.fingerprint for source in self.sources})
             folder.commit(self.out, draft, contents, self.crcs, self.sync)
         return Store(self.out)
 

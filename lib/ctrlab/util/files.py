@@ -14,17 +14,19 @@ from pathlib import Path
 import filelock
 
 from ctrlab.errors import DataWarning, Error, UsageError
+from ctrlab.util.urls import without_secrets
 
 PathLike = str | os.PathLike[str]
-_URL = re.compile(r"[a-z][a-z0-9+]+:/", re.IGNORECASE)  # one slash, since pathlib drops the second
+_URL = re.compile(r"((?:\w+::)*[a-z][a-z0-9+]+)://?", re.IGNORECASE)  # pathlib drops the second slash
 _DRAFT = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
 _UNSUPPORTED = (errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL)  # how file systems decline a call
 
 
 def local_path(path: PathLike) -> Path:
     """Expands `~`, and refuses a URL, which would otherwise become a folder called `s3:`."""
-    if _URL.match(os.fspath(path)):
-        raise UsageError(f"{path} is a URL, and ctrlab uses local files only. Give a path on a disk or a mount.")
+    if start := _URL.match(os.fspath(path)):
+        url = without_secrets(f"{start[1]}://{os.fspath(path)[start.end() :]}")
+        raise UsageError(f"{url} is a URL, and only a local path will do here. Give one on a disk or a mount.")
     return Path(os.path.expanduser(path))  # as in a shell, `~name` stays if there is no such user
 
 

@@ -10,11 +10,11 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from ctrlab.errors import DataError, warn_of_data
 from ctrlab.logs.files.names import is_archive
-from ctrlab.logs.files.opening import cache_folder, fingerprint, log_in_zip, open_log, reading
+from ctrlab.logs.files.opening import cache_folder, file_size, fingerprint, log_in_zip, open_bytes, open_log, reading
+from ctrlab.logs.files.paths import LogFile, at_once
 from ctrlab.logs.layout import few
 from ctrlab.util.files import digest, write_json
 from ctrlab.util.progress import progress
@@ -25,12 +25,12 @@ _READ_BYTES = 1 << 20
 _QUICK_TO_UNPACK = 1 << 22  # bytes of an archive
 
 
-def without_unpacked_archives(files: list[Path]) -> list[Path]:
+def without_unpacked_archives(files: list[LogFile]) -> list[LogFile]:
     archives = [file for file in files if is_archive(file)]
     if not archives:
         return files
     # A file that may be a twin is listed under its name (`day_1.txt`) and under its stem (`day_1`).
-    candidates: dict[Path, list[Path]] = defaultdict(list)
+    candidates: dict[LogFile, list[LogFile]] = defaultdict(list)
     for file in files:
         if not is_archive(file):
             candidates[file.absolute()].append(file)
@@ -45,25 +45,26 @@ def without_unpacked_archives(files: list[Path]) -> list[Path]:
     return [file for file in files if file not in passed_over]
 
 
-def _unpacked_names(archive: Path) -> list[Path]:
+def _unpacked_names(archive: LogFile) -> list[LogFile]:
     """Where the usual tools put an archive's log."""
     stem = archive.with_suffix("")
     if archive.suffix.lower() == ".zip":
-        with suppress(DataError), reading(archive), zipfile.ZipFile(archive) as opened:  # reading it will say why not
+        # Reading it will say why not.
+        with suppress(DataError), reading(archive), open_bytes(archive) as raw, zipfile.ZipFile(raw) as opened:
             member = log_in_zip(opened).filename
             return [stem, archive.parent / member, stem / member]
     return [stem]
 
 
-def _stands_for(archive: Path, twin: Path) -> bool:
+def _stands_for(archive: LogFile, twin: LogFile) -> bool:
     """Whether to read `twin` in place of `archive`. A twin that is cut short is an error."""
     is_namesake = twin.absolute() == archive.absolute().with_suffix("")
-    if not is_namesake and not twin.stat().st_size:
+    if not is_namesake and not file_size(twin):
         return False  # a marker, such as `day_1.done`
     try:
         missing_bytes = _shortfall(archive, twin)
     except DataError as error:
-        if not is_namesake or not twin.stat().st_size:
+        if not is_namesake or not file_size(twin):
             return False  # reading the archive will raise this again
         warn_of_data(f"{twin} is read, but may not be whole, as it cannot be checked against its archive: {error}")
         return True
@@ -80,36 +81,36 @@ def _stands_for(archive: Path, twin: Path) -> bool:
     return True
 
 
-def _shortfall(archive: Path, twin: Path) -> int | None:
+def _shortfall(archive: LogFile, twin: LogFile) -> int | None:
     """How many bytes shorter the twin's log is than the archive's. None if the two begin differently."""
     archive_head = _head(archive)
     twin_head = _head(twin)
     if not archive_head.startswith(twin_head[: len(archive_head)]):
         return None
-    twin_size = _unpacked_size(twin) if is_archive(twin) else twin.stat().st_size
+    twin_size = _unpacked_size(twin) if is_archive(twin) else file_size(twin)
     if _trailer_says(archive, twin_size):
         return 0
     return _unpacked_size(archive) - twin_size
 
 
-def _head(path: Path) -> bytes:
+def _head(path: LogFile) -> bytes:
     with open_log(path) as log, reading(path):
         return log.read(_HEAD_BYTES)
 
 
-def _trailer_says(archive: Path, size: int) -> bool:
+def _trailer_says(archive: LogFile, size: int) -> bool:
     """A gzip file ends with its unpacked size modulo 2**32, which spares unpacking a long one.
 
     That is the size of the last stream alone, and bgzip's last is empty, so only a match with a large size counts.
     """
-    if archive.suffix != ".gz" or not _QUICK_TO_UNPACK < archive.stat().st_size < size:
+    if archive.suffix != ".gz" or not _QUICK_TO_UNPACK < file_size(archive) < size:
         return False
-    with open(archive, "rb") as file:
+    with open_bytes(archive) as file:
         file.seek(-4, os.SEEK_END)
         return int.from_bytes(file.read(), "little") == size % 2**32
 
 
-def _unpacked_size(archive: Path) -> int:
+def _unpacked_size(archive: LogFile) -> int:
     """Counting takes as long as unpacking, so the count for a long archive is cached."""
     note = cache_folder() / f"size-{digest(fingerprint(archive))}.json"
     with suppress(OSError, ValueError):
@@ -119,17 +120,17 @@ def _unpacked_size(archive: Path) -> int:
         while data := log.read(_READ_BYTES):
             size += len(data)
             bar.update(len(data))
-    if archive.stat().st_size > _QUICK_TO_UNPACK:
+    if file_size(archive) > _QUICK_TO_UNPACK:
         with suppress(OSError):  # a home that cannot be written only costs time
             note.parent.mkdir(parents=True, exist_ok=True)
             write_json(note, size)
     return size
 
 
-def warn_of_copies(files: list[Path]) -> None:
+def warn_of_copies(files: list[LogFile]) -> None:
     """Files of one size with the same two ends. They are still read, as rows may be repeated on purpose."""
     groups = [files]
-    for key in (os.path.getsize, _first_bytes, _ends):  # the cheaper tests leave few files for the dearer
+    for key in (file_size, _first_bytes, _ends):  # the cheaper tests leave few files for the dearer
         groups = [alike for group in groups for alike in _alike(group, key)]
     for copies in groups:
         if _has_rows(copies[0]):
@@ -138,24 +139,24 @@ def warn_of_copies(files: list[Path]) -> None:
             return
 
 
-def _alike(files: list[Path], key: Callable[[Path], object]) -> list[list[Path]]:
+def _alike(files: list[LogFile], key: Callable[[LogFile], object]) -> list[list[LogFile]]:
     """The groups of two or more that share a key."""
-    groups: dict[object, list[Path]] = defaultdict(list)
-    for file in files:
-        groups[key(file)].append(file)
+    groups: dict[object, list[LogFile]] = defaultdict(list)
+    for file, its_key in zip(files, at_once(key, files), strict=True):
+        groups[its_key].append(file)
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _first_bytes(path: Path) -> bytes:
-    with open(path, "rb", buffering=0) as file:
+def _first_bytes(path: LogFile) -> bytes:
+    with open_bytes(path) as file:
         return file.read(_FIRST_BYTES)
 
 
-def _ends(path: Path) -> str:
+def _ends(path: LogFile) -> str:
     return fingerprint(path)["ends_sha256"]
 
 
-def _has_rows(path: Path) -> bool:
+def _has_rows(path: LogFile) -> bool:
     """A job's empty outputs are all alike: no bytes, a lone header, or a Parquet schema."""
     with suppress(DataError):
         head = _head(path)

@@ -1,4 +1,4 @@
-"""Which files a user means by a file, a folder, a pattern, or a list of these.
+"""Which files a user means by a file, a folder, a pattern, a URL of any of these, or a list of these.
 
 Each file comes once, however many links, folders and patterns lead to it. Markers and documents are passed over in
 silence. Anything else that is left out brings a warning or an error. What a user spells out is not judged by its name.
@@ -14,32 +14,34 @@ from fnmatch import fnmatchcase
 from functools import cache
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
+from urllib.parse import unquote
 
 from ctrlab.errors import DataError, warn_of_data
 from ctrlab.logs.files.copies import warn_of_copies, without_unpacked_archives
-from ctrlab.logs.files.names import is_archive, is_marker, is_passed_over, may_hold_rows
-from ctrlab.logs.files.paths import LogPath, SpooledTable
+from ctrlab.logs.files.names import WILDCARD, is_archive, is_left_out, is_passed_over, may_hold_rows
+from ctrlab.logs.files.opening import open_bytes
+from ctrlab.logs.files.paths import LogFile, LogPath, SpooledTable, at_once
+from ctrlab.logs.files.remote import RemotePath
+from ctrlab.logs.files.remote_search import RemoteSearch, remote_path, told_apart
+from ctrlab.logs.files.servers import Server
 from ctrlab.logs.files.table_formats import check_tables, is_iceberg_metadata
 from ctrlab.logs.layout import few
 from ctrlab.util.files import PathLike, local_path
+from ctrlab.util.urls import Url
 
 Logs = PathLike | Iterable[PathLike]
 
-_WILDCARD = re.compile(r"[*?[]")
-_OF_A_STORE = re.compile(r"manifest\.json|store-[0-9a-f]{16}")
 _UNFINISHED = "_temporary"  # where Spark and Hadoop keep the attempts of tasks, which repeat the finished files
 
 
 def find_logs(logs: Logs) -> list[LogPath]:
-    """As `find_files`, for readers that go through `opening`. A spooled table is one file."""
-    arguments = [logs] if isinstance(logs, str | os.PathLike) else list(logs)
+    """As `find_files`, for readers that go through `opening`: an argument may also be a URL or a spooled table."""
+    servers: dict[Url, Server] = {}
     files: list[LogPath] = []
-    for is_table, run in groupby(arguments, lambda argument: isinstance(argument, SpooledTable)):
+    for are_tables, run in groupby(_arguments(logs), lambda argument: isinstance(argument, SpooledTable)):
         alike: list[Any] = list(run)
-        files += alike if is_table else find_files(alike)
-    if not files:
-        raise DataError("no log was given")
+        files += alike if are_tables else _found([_as_path(argument, servers) for argument in alike], None)
     return files
 
 
@@ -48,14 +50,32 @@ def find_files(logs: Logs, suffix: str | None = None) -> list[Path]:
 
     With `suffix`, a folder gives only the files that have it, or have none, as Hive's do.
     """
-    arguments = [logs] if isinstance(logs, str | os.PathLike) else logs
-    paths = [local_path(argument) for argument in arguments]
-    if not paths:
+    return cast(list[Path], _found([local_path(argument) for argument in _arguments(logs)], suffix))
+
+
+def _arguments(logs: Logs) -> list[PathLike]:
+    arguments = [logs] if isinstance(logs, str | os.PathLike) else list(logs)
+    if not arguments:
         raise DataError("no log was given")
-    files: list[Path] = []
-    for path in _without_unfinished(paths):
-        files += [path] if path.is_file() else _files_of(path, suffix)
-    files = _without_overlap(files, times_named=Counter(paths))
+    return arguments
+
+
+def _as_path(argument: PathLike, servers: dict[Url, Server]) -> LogFile:
+    url = Url.parse(os.fspath(argument))
+    if url is None:
+        return local_path(argument)
+    return Path(unquote(url.location)) if url.scheme == "file" else remote_path(url, servers)
+
+
+def _found(paths: list[LogFile], suffix: str | None) -> list[LogFile]:
+    finished = _without_unfinished(paths)
+    files: list[LogFile] = []
+    for path, is_file in zip(finished, at_once(lambda path: path.is_file(), finished), strict=True):
+        if is_file:
+            files.append(path)
+        else:
+            files += _files_on_server(path) if isinstance(path, RemotePath) else _files_of(path, suffix)
+    files = _without_overlap(told_apart(files), times_named=Counter(paths))
     check_tables(files, named=set(paths))
     files = without_unpacked_archives(files)
     warn_of_copies(files)
@@ -84,12 +104,12 @@ def real_paths(files: Iterable[LogPath]) -> Iterator[str]:
         yield os.path.realpath(file) if os.path.islink(file) else os.path.join(real_folder(folder), name)
 
 
-def _natural_key(path: Path) -> list[str | int]:
+def _natural_key(path: LogFile) -> list[str | int]:
     pieces = re.split(r"([0-9]+)", str(path))  # text and digits take turns
     return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)]
 
 
-def _without_unfinished(paths: list[Path]) -> list[Path]:
+def _without_unfinished(paths: list[LogFile]) -> list[LogFile]:
     """A shell expands `logs/*/part-*` before we see it, and does not know to leave out `_temporary`."""
     finished = [path for path in paths if _UNFINISHED not in path.parts]
     unfinished = [str(path) for path in paths if _UNFINISHED in path.parts]
@@ -101,7 +121,7 @@ def _without_unfinished(paths: list[Path]) -> list[Path]:
     return finished
 
 
-def _without_overlap(files: list[Path], times_named: Counter[Path]) -> list[Path]:
+def _without_overlap(files: list[LogFile], times_named: Counter[LogFile]) -> list[LogFile]:
     """A file that the user spells out twice stays twice, as that may be meant. `warn_of_copies` tells of it."""
     seen = set()
     kept = []
@@ -117,10 +137,11 @@ def _without_overlap(files: list[Path], times_named: Counter[Path]) -> list[Path
     return kept
 
 
-def _warn_of_hidden_members(files: list[Path]) -> None:
+def _warn_of_hidden_members(files: list[LogFile]) -> None:
     for file in files:
-        if str(file).lower().endswith(".zip"):
-            with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:  # reading it will name the damage
+        if file.name.lower().endswith(".zip"):
+            # Reading it will name any damage.
+            with suppress(zipfile.BadZipFile), open_bytes(file) as raw, zipfile.ZipFile(raw) as archive:
                 names = [Path(member.filename).name for member in archive.infolist() if not member.is_dir()]
                 hidden = [name for name in names if is_passed_over(name) and may_hold_rows(name)]
                 if hidden:
@@ -132,7 +153,7 @@ def _files_of(path: Path, suffix: str | None) -> list[Path]:
     search = _Search(suffix if path.is_dir() else None)
     if os.path.lexists(path):
         found = list(search.files_in(_Entry(path)))
-    elif _WILDCARD.search(str(path)):
+    elif WILDCARD.search(str(path)):
         found = list(search.matches(_Entry(Path()), path.parts))
     else:
         found = []
@@ -142,16 +163,7 @@ def _files_of(path: Path, suffix: str | None) -> list[Path]:
         raise DataError(f"{path} holds no *{suffix} file; for other names give a pattern")
     if others:
         warn_of_data(f"{path}: {len(others)} file(s) not named *{suffix} are left out, such as {min(others)}")
-    passed_over = few(sorted(map(str, search.doubtful - search.listed)))
-    advice = f"passed over {passed_over}, as such names mark what is not a log. Name or rename them to read them."
-    if not found and passed_over:
-        raise DataError(f"{path} holds no log files: {advice}")
-    if not found and search.has_matched:
-        raise DataError(f"{path} holds no log files")
-    if not found:
-        raise DataError(f"{path}: no such file, folder or pattern")
-    if passed_over:
-        warn_of_data(advice)
+    _tell_of_what_is_missing(path, search, is_found=bool(found))
 
     # A file keeps its own name and place, so that a link such as `latest` does not change the order of the days.
     in_order = sorted(found, key=lambda entry: _natural_key(entry.path))
@@ -160,6 +172,26 @@ def _files_of(path: Path, suffix: str | None) -> list[Path]:
         if real not in best or in_order[place].links < in_order[best[real]].links:
             best[real] = place
     return [in_order[place].path for place in sorted(best.values())]
+
+
+def _files_on_server(path: RemotePath) -> list[RemotePath]:
+    search = RemoteSearch()
+    found = search.files_of(path)
+    _tell_of_what_is_missing(path, search, is_found=bool(found))
+    return sorted(found, key=_natural_key)
+
+
+def _tell_of_what_is_missing(path: LogFile, search: "_Search | RemoteSearch", is_found: bool) -> None:
+    passed_over = few(sorted(map(str, search.doubtful - search.listed)))
+    advice = f"passed over {passed_over}, as such names mark what is not a log. Name or rename them to read them."
+    if not is_found and passed_over:
+        raise DataError(f"{path} holds no log files: {advice}")
+    if not is_found and search.has_matched:
+        raise DataError(f"{path} holds no log files")
+    if not is_found:
+        raise DataError(f"{path}: no such file, folder or pattern")
+    if passed_over:
+        warn_of_data(advice)
 
 
 class _Entry(NamedTuple):
@@ -213,7 +245,7 @@ class _Search:
             yield from self.matches(entry, pattern[1:] or ("*",))
             for child in self._children(entry, on_the_way=True):
                 yield from self.matches(child, pattern)
-        elif _WILDCARD.search(part):
+        elif WILDCARD.search(part):
             for child in self._children(entry, part, on_the_way=len(pattern) > 1):
                 yield from self.matches(child, pattern[1:])
         elif os.path.lexists(entry.path / part):
@@ -243,14 +275,9 @@ class _Search:
 
 
 def _is_left_out(path: Path, wildcard: str, on_the_way: bool) -> bool:
-    if is_marker(path.name) or _OF_A_STORE.fullmatch(path.name):
+    if is_left_out(path.name, wildcard, on_the_way):
         return True
-    if wildcard.startswith(("_", ".")):  # such as `_day*`, which can only mean hidden names
-        return False
-    is_hidden = path.name.startswith(".") if on_the_way else is_passed_over(path.name)
-    if is_hidden:
-        return True
-    if not os.path.isdir(path):
+    if wildcard.startswith(("_", ".")) or not os.path.isdir(path):
         return False
     is_report = os.path.exists(path / "prepared" / "manifest.json") and os.path.isdir(path / "work")
     return is_report or is_iceberg_metadata(path)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ctrlab.logs.files.names import is_archive
 from ctrlab.logs.files.opening import fingerprint_and_head, open_log, reading
-from ctrlab.logs.files.paths import LogPath
+from ctrlab.logs.files.paths import REQUESTS_AT_ONCE, LogPath, any_is_remote
 from ctrlab.util.threads import prefetched
 
 _HEAD_BYTES = 1 << 16
@@ -25,7 +25,11 @@ class Glance(NamedTuple):
 
 def glances(files: list[LogPath], threads: int) -> Iterator[Glance]:
     """In order. Threads hide the time that a network file system takes to open each."""
-    jobs = [files[first : first + _FILES_AT_ONCE] for first in range(0, len(files), _FILES_AT_ONCE)]
+    in_a_job = _FILES_AT_ONCE
+    if any_is_remote(files):
+        in_a_job = 1
+        threads = max(threads, REQUESTS_AT_ONCE)
+    jobs = [files[first : first + in_a_job] for first in range(0, len(files), in_a_job)]
     ahead = 2 * threads if threads > 1 and len(jobs) > 1 else 0
     with closing(prefetched(_glances_at, jobs, threads, ahead, large_results=False)) as results:
         for result in results:

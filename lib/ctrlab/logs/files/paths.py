@@ -1,12 +1,17 @@
 """What stands for one file of a log. Each kind has a `name`, and prints as messages and manifests may show it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import unquote
 
+from ctrlab.logs.files.remote import RemotePath
+from ctrlab.util.threads import prefetched
+
+REQUESTS_AT_ONCE = 16
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -25,7 +30,24 @@ class SpooledTable:
         return str(self.file)
 
 
-LogPath = Path | SpooledTable
+LogFile = Path | RemotePath  # what a search finds
+LogPath = LogFile | SpooledTable
+_File = TypeVar("_File", bound=LogPath)
+_Result = TypeVar("_Result")
+
+
+def any_is_remote(paths: Iterable[LogPath]) -> bool:
+    return any(isinstance(path, RemotePath) for path in paths)
+
+
+def at_once(work: Callable[[_File], _Result], paths: Sequence[_File]) -> list[_Result]:
+    """For a short look at each. A server takes as long to answer many requests as one."""
+    ahead = len(paths) if len(paths) > 1 and any_is_remote(paths) else 0
+    return list(prefetched(work, paths, REQUESTS_AT_ONCE, ahead, large_results=False))
+
+
+def is_folder(path: LogFile) -> bool:
+    return path.is_dir() if isinstance(path, RemotePath) else os.path.isdir(path)
 
 
 def short_names(paths: Sequence[LogPath | str]) -> list[str]:
@@ -38,6 +60,8 @@ def short_names(paths: Sequence[LogPath | str]) -> list[str]:
 
 def folder_columns(path: LogPath) -> dict[str, str]:
     """The `key=value` folders above a file, of which the nearest counts. An empty value is missing."""
-    full = os.path.abspath(path) if isinstance(path, Path) else str(path)
-    pairs = (folder.partition("=") for folder in os.path.dirname(full).split("/"))
+    if isinstance(path, SpooledTable):
+        return {}
+    names = path.names if isinstance(path, RemotePath) else os.path.abspath(path).split("/")
+    pairs = (folder.partition("=") for folder in names[:-1])
     return {unquote(key): "" if value == _HIVE_NULL else unquote(value) for key, sign, value in pairs if sign and key}

@@ -8,26 +8,28 @@ import json
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from ctrlab.errors import DataError, DataWarning
-from ctrlab.logs.files.opening import open_log, reading
+from ctrlab.logs.files.opening import open_bytes, open_log, reading
+from ctrlab.logs.files.paths import LogFile, at_once, is_folder
 
 _REMEDY = "Export its current rows as plain Parquet, or list its current files one by one."
 
 
-def check_tables(files: list[Path], named: set[Path]) -> None:
+def check_tables(files: Sequence[LogFile], named: set[LogFile]) -> None:
     """Files that the user `named` one by one count as current, unless they are known not to be."""
-    by_folder: dict[str, list[Path]] = defaultdict(list)
+    by_folder: dict[str, list[LogFile]] = defaultdict(list)
     for file in files:
-        by_folder[os.path.dirname(file)].append(file)
-    tables: dict[tuple[str, Path], list[Path]] = defaultdict(list)
-    for folder, its_files in by_folder.items():
-        if around := _table_around(Path(folder).resolve()):
+        by_folder[os.path.dirname(str(file))].append(file)
+    tables: dict[tuple[str, LogFile], list[LogFile]] = defaultdict(list)
+    folders = [its_files[0].parent.resolve() for its_files in by_folder.values()]
+    for its_files, around in zip(by_folder.values(), at_once(_table_around, folders), strict=True):
+        if around:
             tables[around] += its_files
 
     for (format_name, root), its_files in tables.items():
@@ -51,25 +53,25 @@ def check_tables(files: list[Path], named: set[Path]) -> None:
         warnings.warn(message, DataWarning, stacklevel=1)
 
 
-def _table_around(folder: Path) -> tuple[str, Path] | None:
+def _table_around(folder: LogFile) -> tuple[str, LogFile] | None:
     """The format and the root. A user may point at one partition, so the folders above count too."""
     for root in (folder, *folder.parents):
-        if os.path.isdir(root / "_delta_log"):
+        if is_folder(root / "_delta_log"):
             return "Delta Lake", root
-        if os.path.isdir(root / ".hoodie"):
+        if is_folder(root / ".hoodie"):
             return "Hudi", root
         if is_iceberg_metadata(root / "metadata"):
             return "Iceberg", root
     return None
 
 
-def _removed_by_delta(log: Path) -> frozenset[str]:
+def _removed_by_delta(log: LogFile) -> frozenset[str]:
     """The names of the files that the table no longer holds in full."""
-    return _replay_delta(log, tuple(sorted(os.listdir(log))))
+    return _replay_delta(log, tuple(sorted(file.name for file in log.iterdir())))
 
 
 @lru_cache(maxsize=4)  # a dataset may add a table's files one at a time, and a commit never changes once written
-def _replay_delta(log: Path, names_in_version_order: tuple[str, ...]) -> frozenset[str]:
+def _replay_delta(log: LogFile, names_in_version_order: tuple[str, ...]) -> frozenset[str]:
     removed: set[str] = set()
     for name in names_in_version_order:
         with reading(log / name):
@@ -83,28 +85,32 @@ def _replay_delta(log: Path, names_in_version_order: tuple[str, ...]) -> frozens
     return frozenset(removed)
 
 
-def _delta_actions(path: Path) -> Iterator[dict[str, Any]]:
+def _delta_actions(path: LogFile) -> Iterator[dict[str, Any]]:
     """Of a commit, or of a checkpoint, which stands for the commits before it once they have expired."""
     if not path.name[0].isdecimal():
         return
     if path.suffix == ".json":
-        yield from (json.loads(line) for line in path.read_bytes().splitlines() if line.strip())
+        with open_bytes(path) as commit:
+            yield from (json.loads(line) for line in commit if line.strip())
     elif path.suffix == ".parquet":
         import pyarrow.parquet as pq
 
-        with pq.ParquetFile(path) as checkpoint:
-            yield from checkpoint.read(["remove.path", "add.path", "add.deletionVector"]).to_pylist()
+        with open_bytes(path) as file, pq.ParquetFile(file, pre_buffer=False) as checkpoint:
+            columns = ["remove.path", "add.path", "add.deletionVector"]
+            yield from checkpoint.read(columns, use_threads=False).to_pylist()
 
 
 def _file_name(action: dict[str, Any]) -> str:
     return Path(unquote(action["path"])).name
 
 
-def is_iceberg_metadata(path: Path) -> bool:
-    return path.name == "metadata" and os.access(path, os.R_OK) and any(path.glob("*.metadata.json"))
+def is_iceberg_metadata(path: LogFile) -> bool:
+    if path.name != "metadata" or (isinstance(path, Path) and not os.access(path, os.R_OK)):
+        return False
+    return any(path.glob("*.metadata.json"))
 
 
-def _iceberg_has_changed_rows(metadata: Path) -> bool:
+def _iceberg_has_changed_rows(metadata: LogFile) -> bool:
     """Each version lists the snapshots whose files are still kept, and what each did."""
     newest = max(metadata.glob("*.metadata.json"), key=_iceberg_version)
     with open_log(newest) as file, reading(newest):
@@ -115,19 +121,19 @@ def _iceberg_has_changed_rows(metadata: Path) -> bool:
         return has_replaced or any(int(summary.get("total-delete-files", 0)) for summary in summaries)
 
 
-def _iceberg_version(path: Path) -> int:
+def _iceberg_version(path: LogFile) -> int:
     """From `v12.metadata.json` or `00012-<uuid>.metadata.json`."""
     number = path.name.removeprefix("v").replace("-", ".").partition(".")[0]
     return int(number) if number.isdecimal() else -1
 
 
-def _has_hudi_versions(files: list[Path]) -> bool:
+def _has_hudi_versions(files: list[LogFile]) -> bool:
     """A file is called `<group>_<writer>_<time>`, and replaces the earlier ones of its group."""
     groups = {(file.parent, file.name.partition("_")[0]) for file in files}
     return len(groups) < len(files)
 
 
-def _hudi_has_changed_rows(root: Path, files: list[Path]) -> bool:
+def _hudi_has_changed_rows(root: LogFile, files: list[LogFile]) -> bool:
     """Whether whole groups were replaced, or updates wait in hidden logs beside the files."""
     timelines = (root / ".hoodie", root / ".hoodie" / "timeline")
     if any(any(timeline.glob("*.replacecommit")) for timeline in timelines):
