@@ -16,6 +16,7 @@ _OWN_PARSERS = {
     "init": "ctrlab.describing.command",
     "profile": "ctrlab.analysis.command",
     "train": "ctrlab.widedeep.command",
+    "predict": "ctrlab.widedeep.predict_command",
     "federate": "ctrlab.federated.command",
 }
 _NOT_SETTINGS = ("run", "logs", "out", "scheduler")  # every other flag of `prepare` is an argument of that name
@@ -79,6 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("init", help="guess a log's roles, and write them as a file for --config")
     commands.add_parser("profile", help="say what is in a store, and what is wrong with it")
     commands.add_parser("train", help="train Wide&Deep on a store")
+    commands.add_parser("predict", help="score a log with a trained model")
     commands.add_parser("federate", help="train vertically federated parties from their YAML files")
     return parser
 

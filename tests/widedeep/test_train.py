@@ -145,7 +145,7 @@ def test_a_deep_rate_of_next_to_nothing_freezes_the_deep_part(store, tmp_path, r
 
 
 def files(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.suffix != ".lock"}
+    return {path.name: path.is_file() and path.read_bytes() for path in folder.iterdir() if path.suffix != ".lock"}
 
 
 @pytest.mark.parametrize("content", ['{"accuracy": 0.9}', "[1]", "not JSON", '{"run": "3f2a", "bytes_sent": 1}'])
@@ -220,7 +220,7 @@ def test_a_folder_without_a_model_is_named(store, tmp_path):
 def test_a_draft_left_by_a_killed_run_is_removed(store, tmp_path):
     (tmp_path / ".checkpoint.npz.0123abcd.partial").write_bytes(b"half")
     widedeep.train(store, tmp_path, replace(SMALL, epochs=1, batch_size=2000), quiet=True)
-    assert sorted(files(tmp_path)) == ["checkpoint.npz", "metrics.json", "model.npz"]
+    assert sorted(files(tmp_path)) == ["checkpoint.npz", "encoder", "metrics.json", "model.npz"]
 
 
 def test_a_store_without_splits_or_labels_is_refused(log, tmp_path):

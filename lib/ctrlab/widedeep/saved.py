@@ -1,4 +1,4 @@
-"""Loading the best model of a run, for any source that has its columns.
+"""Loading the best model of a run, for any source that has its columns, and the run's encoder.
 
 A model saved by 0.1.0 has only the fingerprints of its vocabulary and its store. The vocabulary gives the sparse
 columns. The dense ones are known only if that store can be found; otherwise their number is all that can be checked.
@@ -13,6 +13,7 @@ from ctrlab.errors import DataError, DataWarning, UsageError
 from ctrlab.logs.layout import few
 from ctrlab.store import Store
 from ctrlab.store.manifest import NAME as MANIFEST
+from ctrlab.store.serving.encoder import Encoder
 from ctrlab.store.vocab import as_vocab
 from ctrlab.training import checkpoints
 from ctrlab.training.runs import Run
@@ -22,11 +23,12 @@ from ctrlab.widedeep.model import Fields, WideDeep
 
 MODEL = "model.npz"  # the best epoch's weights
 CHECKPOINT = "checkpoint.npz"  # all that continuing needs
+ENCODER = "encoder"  # a folder
 _RECORD_NAMES = "To record the names, repeat the `ctrlab train` command that made it, on the store that it used"
 
 
 def load(out: PathLike, source: Any) -> WideDeep:
-    """The best model of the run in `out`, for a Store or a TextLog that has its columns, in any order."""
+    """The best model of the run in `out`, for a Store, a TextLog or an Encoder that has its columns, in any order."""
     path = local_path(out) / MODEL
     run = Run.read(path)
     try:
@@ -36,6 +38,36 @@ def load(out: PathLike, source: Any) -> WideDeep:
     model = WideDeep(fields, run.facts["dim"], run.facts["hidden"])
     checkpoints.restore(path, model.state_dict())
     return model
+
+
+def load_encoder(out: PathLike, store: Store | PathLike | None = None) -> Encoder:
+    """That of the run in `out`, or of the store if one is given."""
+    folder = local_path(out)
+    if not (folder / MODEL).is_file():
+        raise DataError(f"{folder} has no {MODEL}: give the folder of a `ctrlab train` that has finished an epoch")
+    if store is not None:
+        return (store if isinstance(store, Store) else Store(store)).encoder
+    if not (folder / ENCODER).exists():
+        raise UsageError(
+            f"the run in {folder} was saved without its encoder: give the store that it was trained on as --store. "
+            "To add the encoder, repeat the `ctrlab train` command that made it"
+        )
+    return Encoder.load(folder / ENCODER)
+
+
+def has_encoder_for(out: Path, schema: Schema) -> bool:
+    """Whether there is a sound one. Another run's is refused."""
+    folder = out / ENCODER
+    foreign = UsageError(f"{folder} is not this run's encoder: choose another --out, or move that away")
+    if folder.is_file():
+        raise foreign
+    try:
+        schema.locate(Encoder.load(folder))
+    except DataError:
+        return False
+    except UsageError:
+        raise foreign from None
+    return True
 
 
 def _recover_schema(path: Path, facts: dict[str, Any], source: Any) -> Schema:

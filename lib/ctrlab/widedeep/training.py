@@ -27,7 +27,7 @@ from ctrlab.util.files import PathLike, local_path
 from ctrlab.util.progress import say
 from ctrlab.widedeep.learning import DEEP_RATE, WIDE_RATE, Learner, learning_rate, rank_and_count, score_labels
 from ctrlab.widedeep.model import Fields, WideDeep, layer_widths
-from ctrlab.widedeep.saved import CHECKPOINT, MODEL, load
+from ctrlab.widedeep.saved import CHECKPOINT, ENCODER, MODEL, has_encoder_for, load
 
 __all__ = ["Settings", "load", "train"]
 
@@ -98,6 +98,7 @@ class _Training:
         with checkpoints.claim(self._out, runs.METRICS) if self._writes else nullcontext():
             self._run = self._identify_run()
             self._build_model()
+            self._check_encoder()
             self._resume()
             if self._writes:
                 self._warn_of_idle_settings()
@@ -132,6 +133,11 @@ class _Training:
         fields = Fields.from_schema(self._run.schema, self._store)
         self._model = WideDeep(fields, settings.dim, settings.hidden, settings.seed)
         self._learner = Learner(self._model, settings.wide_rate, settings.deep_rate, self._together)
+
+    def _check_encoder(self) -> None:
+        """A run keeps the encoder of the store that it began on."""
+        fits = self._writes and has_encoder_for(self._out, self._model.fields.schema)
+        self._has_encoder = fits and (self._out / MODEL).exists()
 
     def _resume(self) -> None:
         path = self._out / CHECKPOINT
@@ -200,11 +206,18 @@ class _Training:
         metrics |= {"best_epoch": self._best_epoch(), "steps": self._steps, "validation": self._history}
         if runs.Run.read(self._out / MODEL).schema is None:
             self._save_model()  # a model that 0.1.0 saved gains the names of its columns
+        self._save_encoder()  # an older run gains it
         if self._writes:
             runs.write_metrics(self._out / runs.METRICS, metrics | {"run": self._run.facts})
         return metrics
 
+    def _save_encoder(self) -> None:
+        if self._writes and not self._has_encoder:
+            self._store.encoder.save(self._out / ENCODER)
+            self._has_encoder = True
+
     def _save_model(self) -> None:
+        self._save_encoder()  # first, so that a killed run's model can be used
         if self._writes:
             checkpoints.save(self._out / MODEL, self._run.facts, self._run.header(), self._model.state_dict())
 
