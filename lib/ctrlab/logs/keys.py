@@ -74,8 +74,12 @@ def string_buffers(tokens: pa.Array) -> tuple[Words, Bytes]:
 
 def string_keys(tokens: pa.Array) -> tuple[Words, Bytes | None]:
     """Keys, and the text that their references point into. References reach only its first `MAX_TEXT` bytes."""
-    offsets, data = string_buffers(tokens)
-    keys = np.empty(len(tokens), np.int64)
+    return buffer_keys(*string_buffers(tokens))
+
+
+def buffer_keys(offsets: Words, data: Bytes) -> tuple[Words, Bytes | None]:
+    """As `string_keys`, from what `string_buffers` gives."""
+    keys = np.empty(len(offsets) - 1, np.int64)
     longest = _string_keys(offsets, data, keys)
     if longest > MAX_TOKEN:
         raise DataError(f"a token has {longest:,} bytes, and the limit is {MAX_TOKEN:,}")

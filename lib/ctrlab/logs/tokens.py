@@ -9,8 +9,10 @@ A table holds keys of one kind: text, or integers of one type. When it meets a s
 all later integers, into decimal text.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
+import numba
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -31,10 +33,32 @@ from ctrlab.logs.keys import (
     string_keys,
 )
 from ctrlab.util.memory import zeroed_words
-from ctrlab.util.native import copy, get, get_word, inlined, kernel, prefetch, put, put_word, shift_right
+from ctrlab.util.native import (
+    copy,
+    get,
+    get_word,
+    inlined,
+    kernel,
+    pointer_to,
+    prefetch,
+    put,
+    put_word,
+    read_only,
+    shift_right,
+)
 from ctrlab.util.splitmix import GOLDEN
 
-__all__ = ["Bytes", "Ids", "TokenTable", "Words", "at_least", "string_array", "string_buffers", "string_keys"]
+__all__ = [
+    "Bytes",
+    "Ids",
+    "TokenTable",
+    "TokenTables",
+    "Words",
+    "at_least",
+    "string_array",
+    "string_buffers",
+    "string_keys",
+]
 
 _ID_BITS = 31
 _ID_MASK = (1 << _ID_BITS) - 1
@@ -47,6 +71,7 @@ _STEP = 12  # keys between one prefetch for a long token and the next, which dep
 _RUN = 512  # keys that `_add` takes through all of its loops at a time
 _MAX_SIZE = _ID_MASK - _RUN
 _CACHED_SLOTS = 1 << 13  # a table this small stays in the cache, and gains nothing from prefetching
+_NO_TEXT = read_only(np.empty(0, np.uint8))
 
 
 class TokenTable:
@@ -171,6 +196,22 @@ class TokenTable:
         entries = self._slots[1::2]
         taken = np.flatnonzero(entries)
         entries[taken] += (counts[entries[taken] & _ID_MASK] - 1) * _ONE_MORE
+
+
+class TokenTables:
+    """Tables of text that no longer change, searched in one call. A few tokens cost less than a call does."""
+
+    def __init__(self, tables: Sequence[TokenTable]) -> None:
+        self._arrays = [array for table in tables for array in (table._slots, table._places, table._heap)]
+        spans = [(array.ctypes.data, len(array)) for array in self._arrays]
+        self._spans = np.array(spans, np.int64).reshape(-1, 3, 2)
+
+    def find(self, keys: Keys, starts: Words, default: int) -> Ids:
+        """Table `i` is asked for the keys from `starts[i]` to the next table's, and the last for the rest."""
+        assert keys.integers is None and len(starts) == len(self._spans)
+        ids = np.empty(len(keys.words), np.int32)
+        _find_in_each(self._spans, starts, keys.words, *(keys.long or (_NO_TEXT, keys.words)), ids, default)
+        return ids
 
 
 def _limit(slots: int) -> int:
@@ -313,6 +354,20 @@ def _find_long(
         _prefetch_long(slots, shift, places, heap, keys, text, hashes, i, True)
         entry = get(slots, _probe_long(slots, shift, places, heap, get(keys, i), text, get(hashes, i)) + 1)
         put(ids, i, entry & _ID_MASK if entry else default)
+
+
+@kernel
+def _find_in_each(spans: Words, starts: Words, keys: Words, text: Bytes, hashes: Words, ids: Ids, default: int) -> None:
+    for table in range(len(spans)):
+        slots = numba.carray(pointer_to(spans[table, 0, 0]), spans[table, 0, 1], np.int64)
+        places = numba.carray(pointer_to(spans[table, 1, 0]), spans[table, 1, 1], np.int64)
+        heap = numba.carray(pointer_to(spans[table, 2, 0]), spans[table, 2, 1], np.uint8)
+        start = starts[table]
+        stop = starts[table + 1] if table + 1 < len(starts) else len(keys)
+        if len(heap):
+            _find_long(slots, places, heap, keys[start:stop], text, hashes[start:stop], ids[start:stop], default)
+        else:  # the table has no long token, so it has no such hash
+            _find(slots, hashes[start:stop], ids[start:stop], default)
 
 
 @inlined

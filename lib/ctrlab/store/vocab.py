@@ -58,9 +58,9 @@ def _bucket_ids(offsets: Words, data: Bytes, crc_of_byte: Words, buckets: int) -
     return ids
 
 
-def bin_ids(values: NDArray[np.float32], edges: Sequence[float]) -> Ids:
+def bin_ids(values: NDArray[np.float32], edges: ArrayLike) -> Ids:
     """2 plus the number of edges that a value has reached, and 0 for a missing one."""
-    return _bin_ids(np.ascontiguousarray(values), np.array(edges, np.float32))
+    return _bin_ids(np.ascontiguousarray(values), np.asarray(edges, np.float32))
 
 
 @kernel

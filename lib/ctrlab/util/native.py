@@ -180,3 +180,13 @@ def count_ones(_: Any, word: Any) -> Any:
 def shift_right(_: Any, word: Any, bits: Any) -> Any:
     """Fills with zeros, where `>>` on an int64 fills with the sign."""
     return types.int64(types.int64, types.int64), lambda context, builder, signature, args: builder.lshr(*args)
+
+
+@intrinsic
+def pointer_to(_: Any, address: Any) -> Any:
+    """For `numba.carray`. Whoever took the address keeps its array alive."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], _I8.as_pointer())
+
+    return types.voidptr(types.int64), build

@@ -1,4 +1,7 @@
-"""`Encoder`: raw rows to the batch that a store would give for them. They go through `Events`, as a log's rows do."""
+"""`Encoder`: raw rows to the batch that a store would give for them.
+
+On the *general road* they go through `Events`, as a log's rows do. Dicts first try a quick one, in `dict_reader`.
+"""
 
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
@@ -8,17 +11,20 @@ import numpy as np
 import pyarrow as pa
 
 from ctrlab.errors import DataError
-from ctrlab.logs.description import Description, bin_name
+from ctrlab.logs.description import Description, bin_name, element_names
 from ctrlab.logs.events import Columns, Events
 from ctrlab.logs.keys import Ids, Keys, decimal_text, strings_of
-from ctrlab.store.batch import Batch, EventBatch, Ragged
+from ctrlab.store.batch import Ragged
 from ctrlab.store.manifest import column_setting
 from ctrlab.store.serving import served_rows
+from ctrlab.store.serving.dict_reader import MOST_ROWS, DictReader
+from ctrlab.store.serving.encoded import Encoded
 from ctrlab.store.serving.saved import open_encoder, write_encoder
 from ctrlab.store.serving.served_rows import BadValueError, Values
 from ctrlab.store.serving.spellings import Spellings
-from ctrlab.store.vocab import Vocab, bin_ids
+from ctrlab.store.vocab import UNKNOWN, Vocab, bin_ids
 from ctrlab.util.files import PathLike, local_path
+from ctrlab.util.objects import can_be_read
 
 
 @dataclass(frozen=True)
@@ -64,14 +70,30 @@ class Encoder:
 
         A feature that a row lacks is missing. The label, the weight and the time are None if no row has them.
         """
-        count, columns = served_rows.columns_of(rows, self._wanted, self._features)
-        raw = {name: self._as_arrow(name, values) for name, values in columns.items()}
-        description = self._of_columns({name for name, column in raw.items() if column.null_count < count})
-        events = Events(description, Columns(count, raw, decimal_comma=self._reading.decimal_comma))
-        if events.causes:
-            row = min(events.causes)
-            raise DataError(f"row {row}, {events.causes[row]}")
-        return self._batch(events)
+        rows = served_rows.as_dicts_or_table(rows)
+        encoded = Encoded(self.description, len(rows))
+        is_few_dicts = isinstance(rows, list) and 0 < len(rows) <= MOST_ROWS and can_be_read()
+        left = self._dict_reader.read(rows, encoded) if is_few_dicts else None
+        if left is None:
+            self._fill(encoded, self.description, served_rows.columns_of(rows, self._wanted, self._features))
+        elif left:
+            self._fill(encoded, _only(self.description, frozenset(left)), served_rows.values_in(rows, left))
+        for sparse, dense, edges in self._bins:
+            encoded.sparse[sparse] = bin_ids(encoded.dense[dense], edges)
+        return encoded.batch(self._reading.gives_events)
+
+    @cached_property
+    def _dict_reader(self) -> DictReader:
+        return DictReader(self.description, self.vocab, self._features, self._spellings_of)
+
+    @cached_property
+    def _bins(self) -> list[tuple[int, int, Any]]:
+        """The position of each among the sparse columns and of its values among the dense ones, and its edges."""
+        bins = []
+        for position, (name, _) in enumerate(self.description.bins, len(self.description.sparse)):
+            edges = np.array(column_setting(self.vocab.facts, bin_name(name), "edges"), np.float32)
+            bins.append((position, self.dense_names.index(name), edges))
+        return bins
 
     @cached_property
     def _features(self) -> dict[str, None]:
@@ -83,15 +105,35 @@ class Encoder:
         description = self.description
         return {*self._features, *description.labels, *filter(None, [description.weight, description.time])}
 
-    def _of_columns(self, present: set[str]) -> Description:
-        description = self.description
-        return replace(
-            description,
-            labels=description.labels if present.issuperset(description.labels) else (),
-            weight=description.weight if description.weight in present else None,
-            time=description.time if description.time in present else None,
-            keep=(),
-        )
+    def _fill(self, encoded: Encoded, wanted: Description, columns: dict[str, Values]) -> None:
+        """The general road, for the columns of `wanted`."""
+        rows = encoded.dense.shape[1]
+        raw = {name: self._as_arrow(name, values) for name, values in columns.items()}
+        present = frozenset(name for name, column in raw.items() if column.null_count < rows)
+        wanted = _without_absent_roles(wanted, present)
+        events = Events(wanted, Columns(rows, raw, decimal_comma=self._reading.decimal_comma))
+        if events.causes:
+            row = min(events.causes)
+            raise DataError(f"row {row}, {events.causes[row]}")
+        if wanted.labels:
+            encoded.labels = np.stack(events.labels)
+        if wanted.weight:
+            encoded.weight = events.weight
+        if wanted.time:
+            encoded.time = events.time
+        for name, values in zip(wanted.dense, events.dense, strict=True):
+            encoded.dense[self._positions[name]] = values
+        for name, keys in zip(wanted.sparse, events.sparse, strict=True):
+            encoded.sparse[self._positions[name]] = self._ids(name, keys)
+        for column, (lengths, items) in zip(wanted.lists, events.lists, strict=True):
+            offsets = np.zeros(rows + 1, np.int64)
+            np.cumsum(lengths, out=offsets[1:])
+            encoded.lists[column.name] = Ragged(self._ids(column.name, items), offsets)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        """Among the dense columns, or among the sparse ones."""
+        return {name: at for names in (self.dense_names, self.sparse_names) for at, name in enumerate(names)}
 
     def _as_arrow(self, name: str, values: Values) -> pa.Array:
         description = self.description
@@ -113,27 +155,15 @@ class Encoder:
             self._spellings[column.name] = Spellings(column)
         return self._spellings[column.name]
 
-    def _batch(self, events: Events) -> Batch | EventBatch:
-        description = self.description
-        dense = _side_by_side(events.dense, events.rows, np.float32)
-        ids = [self._ids(name, keys) for name, keys in zip(description.sparse, events.sparse, strict=True)]
-        for name, _ in description.bins:
-            edges = column_setting(self.vocab.facts, bin_name(name), "edges")
-            ids.append(bin_ids(dense[:, description.dense.index(name)], edges))
-        label = None
-        if events.labels:
-            label = events.labels[0] if len(events.labels) == 1 else np.stack(events.labels, axis=1)
-        batch = Batch(label, dense, _side_by_side(ids, events.rows, np.int32), np.arange(events.rows, dtype=np.int64))
-        if not self._reading.gives_events:
-            return batch
-        lists = {}
-        for name, (lengths, items) in zip(self.list_names, events.lists, strict=True):
-            lists[name] = Ragged(self._ids(name, items), np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
-        return EventBatch(*batch, events.weight, events.time, lists or None)
-
     def _ids(self, name: str, keys: Keys) -> Ids:
-        tokens = strings_of(keys) if keys.integers is None else decimal_text(keys.words, keys.integers)
-        return self.vocab[name].encode(tokens)
+        column = self.vocab[name]
+        if keys.integers is not None:
+            return column.encode(decimal_text(keys.words, keys.integers))
+        if column.buckets:
+            return column.encode(strings_of(keys))
+        ids = np.empty(len(keys.words), np.int32)
+        column.table().find(keys, ids, UNKNOWN)
+        return ids
 
 
 def encoder_of(vocab: Vocab, description: Description, gives_events: bool) -> Encoder:
@@ -146,5 +176,28 @@ def encoder_of(vocab: Vocab, description: Description, gives_events: bool) -> En
     return cast(Encoder, vocab.encoders[reading])
 
 
-def _side_by_side(columns: list[Any], rows: int, dtype: type) -> Any:
-    return np.stack(columns, axis=1) if columns else np.empty((rows, 0), dtype)
+def _only(description: Description, names: frozenset[str]) -> Description:
+    vectors = tuple(vector for vector in description.vectors if vector[0] in names)
+    elements = {element for vector in vectors for element in element_names(*vector)}
+    return Description(
+        labels=description.labels if names.issuperset(description.labels) else (),
+        dense=tuple(name for name in description.dense if name in names or name in elements),
+        sparse=tuple(name for name in description.sparse if name in names),
+        positive=description.positive,
+        time=description.time if description.time in names else None,
+        time_format=description.time_format,
+        weight=description.weight if description.weight in names else None,
+        lists=tuple(column for column in description.lists if column.name in names),
+        vectors=vectors,
+    )
+
+
+def _without_absent_roles(description: Description, present: frozenset[str]) -> Description:
+    """A feature stays, and is missing."""
+    return replace(
+        description,
+        labels=description.labels if present.issuperset(description.labels) else (),
+        weight=description.weight if description.weight in present else None,
+        time=description.time if description.time in present else None,
+        keep=(),
+    )

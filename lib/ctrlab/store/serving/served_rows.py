@@ -7,7 +7,7 @@ text beside a number, so Python values of several types are converted type by ty
 import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -42,23 +42,42 @@ class BadValueError(Exception):
         self.cause = cause
 
 
-def columns_of(rows: Any, wanted: Collection[str], features: Collection[str]) -> tuple[int, dict[str, Values]]:
-    """The number of rows, and those of the wanted columns that they have."""
+def as_dicts_or_table(rows: Any) -> Any:
+    """A new list, a pandas frame or an Arrow table."""
+    if type(rows) is list:
+        return rows.copy()
+    if isinstance(rows, Mapping):
+        return [rows]
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(rows, pandas.Series):
-        rows = rows.to_dict()
-    if isinstance(rows, Mapping):
-        rows = [rows]
-    if pandas and isinstance(rows, pandas.DataFrame):
-        places = _places(list(map(str, rows.columns)), wanted, features)
-        return len(rows), {name: _of_series(rows.iloc[:, place]) for name, place in places.items()}
+        return [rows.to_dict()]
+    if isinstance(rows, pa.Table) or (pandas and isinstance(rows, pandas.DataFrame)):
+        return rows
     if hasattr(rows, "__arrow_c_stream__") or hasattr(rows, "__arrow_c_array__"):
-        table = _as_table(rows)
-        places = _places(table.column_names, wanted, features)
-        return len(table), {name: table.column(place).combine_chunks() for name, place in places.items()}
+        try:
+            return pa.table(rows)
+        except pa.ArrowException:
+            raise _not_rows(rows) from None
     if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
         raise _not_rows(rows)
-    return _of_dicts(list(rows), wanted, features)
+    return list(rows)
+
+
+def columns_of(rows: Any, wanted: Collection[str], features: Collection[str]) -> dict[str, Values]:
+    """Those of the wanted columns that the rows have. They are what `as_dicts_or_table` gave."""
+    if isinstance(rows, list):
+        _check_dicts(rows, features)
+        present = set().union(*rows)
+        return values_in(rows, [name for name in wanted if name in present])
+    if isinstance(rows, pa.Table):
+        places = _places(rows.column_names, wanted, features)
+        return {name: rows.column(place).combine_chunks() for name, place in places.items()}
+    places = _places(list(map(str, rows.columns)), wanted, features)
+    return {name: _of_series(rows.iloc[:, place]) for name, place in places.items()}
+
+
+def values_in(rows: list[Any], names: Iterable[str]) -> dict[str, Values]:
+    return {name: [row.get(name) for row in rows] for name in names}
 
 
 def _not_rows(rows: object) -> UsageError:
@@ -67,13 +86,6 @@ def _not_rows(rows: object) -> UsageError:
 
 def _kind(value: object) -> str:
     return type(value).__name__
-
-
-def _as_table(rows: Any) -> pa.Table:
-    try:
-        return rows if isinstance(rows, pa.Table) else pa.table(rows)
-    except pa.ArrowException:
-        raise _not_rows(rows) from None
 
 
 def _places(names: list[str], wanted: Collection[str], features: Collection[str]) -> dict[str, int]:
@@ -101,14 +113,12 @@ def _of_series(series: Any) -> Values:
     return list(series)
 
 
-def _of_dicts(rows: list[Any], wanted: Collection[str], features: Collection[str]) -> tuple[int, dict[str, Values]]:
+def _check_dicts(rows: list[Any], features: Collection[str]) -> None:
     for number, row in enumerate(rows):
         if not isinstance(row, Mapping):
             raise UsageError(f"row {number} is a {_kind(row)}. Give each row as a dict from names to values.")
         if row.keys().isdisjoint(features):
             raise _no_features(f"row {number}", row, features)
-    present = set().union(*rows)
-    return len(rows), {name: [row.get(name) for row in rows] for name in wanted if name in present}
 
 
 def _is_missing(value: object) -> bool:
@@ -122,7 +132,7 @@ def as_scalars(values: Values) -> pa.Array:
     if isinstance(values, pa.Array):
         return values
     kinds = set(map(type, values)) - {type(None)}
-    if kinds in ({float}, {int}, {str}):
+    if kinds in ({float}, {int}, {str}, {datetime}):
         try:
             return pa.array(values, from_pandas=True)
         except _NOT_CONVERTED:

@@ -15,7 +15,8 @@ from ctrlab.store.token_files import arrow_integers
 from ctrlab.store.vocab import UNKNOWN, Column
 
 _TRUTH = r"(?i)^(true|false)$"
-_PADDED_INTEGER = r"^(\+\d+|-?0\d+|[+-]?\d+\.0*)$"
+_PADDED_INTEGER = r"^(\+\d+|-?0\d+|-0|[+-]?\d+\.0*)$"
+_DIGITS_THAT_COUNT = r"^(?:\+?(-?)0*([1-9]\d*)|[+-]?0*(0))(?:\.0*)?$"  # of such an integer
 _FRACTION = r"^[+-]?(\d*\.\d*[1-9]\d*|\d+(\.\d*)?[eE][+-]\d{1,2})$"
 
 
@@ -49,7 +50,7 @@ def _with_usual_spellings(tokens: pa.Array) -> tuple[pa.Array, pa.Array]:
     )
     usual = [
         pc.ascii_lower(truths),
-        pc.replace_substring_regex(integers, r"^\+?(-?)0*(\d+)\.?0*$", r"\1\2"),
+        pc.replace_substring_regex(integers, _DIGITS_THAT_COUNT, r"\1\2\3"),
         as_text(fractions.cast(pa.float64())),
     ]
     return pa.concat_arrays([truths, integers, fractions]), pa.concat_arrays(usual)
