@@ -19,23 +19,35 @@ def bin_of(value):
     return exponent, int(4 * fraction)
 
 
-def features_of(dense, sparse):
-    return [["bias", *enumerate([*map(bin_of, a), *b])] for a, b in zip(dense.tolist(), sparse.tolist(), strict=True)]
+def features_of(dense, sparse, lists=()):
+    """For each row, its features with their values. `lists` has each column's lists of ids."""
+    rows = []
+    for numbers, ids, *its_lists in zip(dense.tolist(), sparse.tolist(), *lists, strict=True):
+        features = [(feature, 1) for feature in ["bias", *enumerate([*map(bin_of, numbers), *ids])]]
+        for column, items in enumerate(its_lists):
+            features += [(("list", column, item), max(len(items), 1) ** -0.5) for item in items or [0]]
+        rows.append(features)
+    return rows
 
 
 def train(rows, labels, row_weights):
     weights = defaultdict(float)
     squares = defaultdict(float)
     for features, label, row_weight in zip(rows, labels.tolist(), row_weights.tolist(), strict=True):
-        gradient = row_weight * (1 / (1 + math.exp(-sum(weights[feature] for feature in features))) - label)
-        for feature in features:
+        error = row_weight * (1 / (1 + math.exp(-logit(weights, features))) - label)
+        for feature, value in features:
+            gradient = error * value
             squares[feature] += gradient**2
             weights[feature] -= (BIAS_RATE if feature == "bias" else RATE) * gradient / math.sqrt(1 + squares[feature])
     return weights
 
 
+def logit(weights, features):
+    return sum(weights[feature] * value for feature, value in features)
+
+
 def logits(weights, rows):
-    return np.array([sum(weights[feature] for feature in features) for features in rows])
+    return np.array([logit(weights, features) for features in rows])
 
 
 def click_log(rows, seed=0, base=-1.0):

@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from ctrlab.analysis.linear import Model, dense_bins
 from ctrlab.analysis.paired import DRAWS, Difference, Scores
 from ctrlab.lab.measure.intervals import t_quantile
+from ctrlab.store.batch import Ragged
 
 VALUES = np.array([np.nan, -np.nan, 0, -0.0, 1, 1.4, 1.5, -1.5, 2, 0.003, 1e30, np.inf, -np.inf], np.float32)
 
 
-@given(st.integers(0, 9), st.integers(0, 18), st.integers(1, 120), st.integers(0, 2**32))
-def test_the_model_agrees_with_its_twin(dense_width, sparse_width, rows, seed):
+@given(st.integers(0, 9), st.integers(0, 18), st.integers(0, 3), st.integers(1, 120), st.integers(0, 2**32))
+def test_the_model_agrees_with_its_twin(dense_width, sparse_width, lists, rows, seed):
     random = np.random.default_rng(seed)
     dense = random.choice(VALUES, (rows, dense_width))
     sparse = random.integers(0, 9, (rows, sparse_width), np.int32)
@@ -23,14 +24,21 @@ def test_the_model_agrees_with_its_twin(dense_width, sparse_width, rows, seed):
     label = random.integers(0, 2, rows).astype(np.float32)
     weight = random.choice(np.float32([1, 4]), rows)
 
-    model = Model(sizes.tolist(), is_used.tolist())
-    for part in np.array_split(np.arange(rows), 3):
-        model.learn(dense[part], sparse[part], label[part], weight[part])
+    items = [[random.integers(1, 9, length) for length in random.integers(0, 5, rows)] for _ in range(lists)]
 
-    known = np.where(sparse < sizes, sparse, 1)
-    features = plain_model.features_of(dense[:, is_used[sparse_width:]], known[:, is_used[:sparse_width]])
+    def ragged(part):
+        chosen = [[column[row] for row in part] for column in items]
+        return [Ragged(np.int32(np.concatenate([[], *each])), np.cumsum([0, *map(len, each)])) for each in chosen]
+
+    model = Model(sizes.tolist(), is_used.tolist(), [7] * lists)
+    for part in np.array_split(np.arange(rows), 3):
+        model.learn(dense[part], sparse[part], label[part], weight[part], ragged(part))
+
+    known = np.where(sparse < sizes, sparse, 1)[:, is_used[:sparse_width]]
+    known_items = [[np.where(ids < 7, ids, 1).tolist() for ids in column] for column in items]
+    features = plain_model.features_of(dense[:, is_used[sparse_width:]], known, known_items)
     expected = plain_model.logits(plain_model.train(features, label, weight), features)
-    assert model.logits(dense, sparse) == pytest.approx(expected, abs=2e-5)
+    assert model.logits(dense, sparse, ragged(range(rows))) == pytest.approx(expected, abs=2e-5)
 
 
 def test_there_are_two_bins_to_a_doubling_in_any_unit():
@@ -91,6 +99,23 @@ def test_rows_that_are_repeated_do_not_narrow_an_interval():
     often = [Scores.of(clicked.repeat(7), logits.repeat(7)) for logits in (first, second)]
     assert often[0].logloss_less(often[1]) == pytest.approx(once[0].logloss_less(once[1]))
     assert often[0].auc_less(often[1]) == pytest.approx(once[0].auc_less(once[1]))
+
+
+def test_a_weight_counts_as_so_many_copies_of_its_row():
+    random = np.random.default_rng(0)
+    clicked = random.random(4000) < 0.3
+    logits = random.normal(clicked, 1, (2, 4000)).round(1).astype(np.float32)
+    copies = np.tile([0, 1, 1, 6], 1000)  # so that every run has as many
+    weighted = [Scores.of(clicked, each, copies.astype(np.float32)) for each in logits]
+    copied = [Scores.of(clicked.repeat(copies), each.repeat(copies)) for each in logits]
+    for compare in (Scores.logloss_less, Scores.auc_less, lambda one, _: one.logloss_less(one.of_guessing())):
+        assert compare(*weighted) == pytest.approx(compare(*copied), rel=1e-5)
+
+
+def test_a_few_heavy_rows_leave_an_interval_without_bounds():
+    weights = np.where(np.arange(1000) < 10, np.float32(1000), np.float32(1))
+    scores = Scores.of(np.arange(1000) % 2 == 0, np.zeros(1000, np.float32), weights)
+    assert scores.logloss_less(scores).bounds() == (-np.inf, np.inf)
 
 
 @pytest.mark.parametrize("clicks", [29, 971])

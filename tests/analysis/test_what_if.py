@@ -10,7 +10,7 @@ import pytest
 from plain_model import click_log
 
 import ctrlab
-from ctrlab.analysis import pricing
+from ctrlab.analysis import pricing, trial_rows
 from ctrlab.analysis.paired import DRAWS
 from ctrlab.analysis.variants import Variant
 from ctrlab.training.metrics import auc
@@ -160,7 +160,7 @@ def test_min_count_on_an_extended_vocabulary_goes_by_its_counts(prepare):
 
 def test_results_depend_on_neither_threads_nor_blocks_nor_other_variants(store, monkeypatch):
     expected = ctrlab.what_if(store, EVERY_KIND, threads=1)
-    monkeypatch.setattr(pricing, "_ROWS_AT_ONCE", 77)
+    monkeypatch.setattr(trial_rows, "_ROWS_AT_ONCE", 77)
     pd.testing.assert_frame_equal(ctrlab.what_if(store, EVERY_KIND, threads=5), expected, check_exact=True)
     for name, choices in EVERY_KIND.items():
         assert priced(store, choices).tolist() == expected.loc[name].tolist()

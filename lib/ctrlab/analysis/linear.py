@@ -6,9 +6,13 @@ exponent and the first bit of its fraction, so there are two to a doubling, what
 A *slot* is a weight and its sum of squared gradients, side by side in 8 bytes. A row touches one slot in each *lane*:
 its sparse columns, its dense columns, the bias, and padding up to a multiple of eight. A lane whose rate is 0 keeps
 weights of 0, which is how padding and ignored columns add nothing.
+
+A list has a weight for each id too, even where it shares a vocabulary. Each of a row's `n` items counts `1 / sqrt(n)`,
+so a long list moves the logit no more than a short one. An empty list is one missing item.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,7 +21,8 @@ from numba import types
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from ctrlab.store.vocab import UNKNOWN
+from ctrlab.store.batch import Ragged
+from ctrlab.store.vocab import MISSING, UNKNOWN
 from ctrlab.util.native import get, inlined, intrinsic, kernel, prefetch, put
 
 RATE = 0.07
@@ -27,19 +32,22 @@ BINS = 1 << (32 - _BIN_SHIFT)
 _MISSING_BIN = BINS - 1
 _GROUP = 8  # lanes that are updated at once
 _AHEAD = 8  # rows
+_ITEMS_AHEAD = 48
 SLOT_BYTES = 8
 
 Floats = NDArray[np.float32]
 Slots = NDArray[np.uint32]
+Offsets = NDArray[np.int64]
 
 
 class Model:
     """`sizes` has each sparse column's number of ids, and an id beyond that counts as unknown.
 
-    `is_used` has a flag for each sparse column, and then for each dense one.
+    `is_used` has a flag for each sparse column, and then for each dense one. `list_sizes` is as `sizes`, for the lists
+    that are used.
     """
 
-    def __init__(self, sizes: Sequence[int], is_used: Sequence[bool]) -> None:
+    def __init__(self, sizes: Sequence[int], is_used: Sequence[bool], list_sizes: Sequence[int] = ()) -> None:
         columns = len(is_used)
         lanes = (columns // _GROUP + 1) * _GROUP
         slots_by_lane = np.ones(lanes, np.int64)
@@ -50,13 +58,28 @@ class Model:
         self._rates = np.zeros(lanes, np.float32)
         self._rates[:columns] = np.where(is_used, RATE, 0)
         self._rates[columns] = BIAS_RATE
-        self._state = np.zeros(2 * slots_by_lane.sum(), np.float32)
+        self._list_edges = np.cumsum([slots_by_lane.sum(), *list_sizes]).tolist()
+        self._state = np.zeros(2 * self._list_edges[-1], np.float32)
 
-    def learn(self, dense: Floats, sparse: NDArray[np.int32], label: Floats, weight: Floats) -> None:
-        _learn(self._state, self._slots(dense, sparse), len(self._sizes), self._rates, label, weight)
+    def learn(
+        self, dense: Floats, sparse: NDArray[np.int32], label: Floats, weight: Floats, lists: Sequence[Ragged] = ()
+    ) -> None:
+        items, offsets = self._items(lists, len(sparse))
+        _learn(self._state, self._slots(dense, sparse), len(self._sizes), items, offsets, self._rates, label, weight)
 
-    def logits(self, dense: Floats, sparse: NDArray[np.int32]) -> Floats:
-        return _logits(self._state, self._slots(dense, sparse), len(self._sizes))
+    def logits(self, dense: Floats, sparse: NDArray[np.int32], lists: Sequence[Ragged] = ()) -> Floats:
+        return _logits(self._state, self._slots(dense, sparse), len(self._sizes), *self._items(lists, len(sparse)))
+
+    def _items(self, lists: Sequence[Ragged], rows: int) -> tuple[Slots, Offsets]:
+        """Their slots, list after list, and for each list where its rows begin among those."""
+        items = np.empty(sum(len(each.values()) + rows for each in lists), np.uint32)
+        offsets = np.empty((len(lists), rows + 1), np.int64)
+        at = 0
+        for each, its_offsets, (first, end) in zip(lists, offsets, pairwise(self._list_edges), strict=True):
+            its_offsets[0] = at
+            _locate_items(each.values().view(np.uint32), each.offsets()[0], first, end - first, items, its_offsets)
+            at = its_offsets[-1]
+        return items[:at], offsets
 
     def _slots(self, dense: Floats, sparse: NDArray[np.int32]) -> Slots:
         slots = np.empty((len(sparse), len(self._firsts)), np.uint32)
@@ -97,6 +120,20 @@ def _locate(dense: Slots, sparse: Slots, sizes: Slots, firsts: Slots, slots: Slo
             put(slots, at + lane, get(firsts, lane))
 
 
+@kernel
+def _locate_items(ids: Slots, id_offsets: Offsets, first: int, size: int, items: Slots, offsets: Offsets) -> None:
+    at = get(offsets, 0)
+    for row in range(len(offsets) - 1):
+        start = get(id_offsets, row)
+        length = get(id_offsets, row + 1) - start
+        put(items, at, first + MISSING)
+        for place in range(length):
+            given = get(ids, start + place)
+            put(items, at + place, first + (given if given < size else UNKNOWN))
+        at += max(length, 1)
+        put(offsets, row + 1, at)
+
+
 @inlined
 def _ask_ahead(state: Floats, slots: Slots, row: int, sparse_width: int) -> None:
     at = min(row + _AHEAD, len(slots) - 1) * slots.shape[1]
@@ -117,24 +154,65 @@ def _logit(state: Floats, slots: Slots, row: int) -> np.float32:
     return (first + second) + (third + fourth)
 
 
+@inlined
+def _logit_of_lists(state: Floats, items: Slots, offsets: Offsets, row: int) -> np.float32:
+    logit = np.float32(0)
+    for at in range(row, offsets.size, offsets.shape[1]):
+        start = get(offsets, at)
+        stop = get(offsets, at + 1)
+        total = np.float32(0)
+        for item in range(start, stop):
+            prefetch(state, 2 * get(items, min(item + _ITEMS_AHEAD, len(items) - 1)))
+            total += get(state, 2 * get(items, item))
+        logit += total / np.sqrt(np.float32(stop - start))
+    return logit
+
+
+@inlined
+def _descend_lists(state: Floats, items: Slots, offsets: Offsets, row: int, of_row: np.float32) -> None:
+    """As `_descend`, one item at a time, since a list may hold an id twice."""
+    for at in range(row, offsets.size, offsets.shape[1]):
+        start = get(offsets, at)
+        stop = get(offsets, at + 1)
+        gradient = of_row / np.sqrt(np.float32(stop - start))
+        for item in range(start, stop):
+            slot = 2 * get(items, item)
+            squares = get(state, slot + 1) + gradient * gradient
+            put(state, slot + 1, squares)
+            put(state, slot, get(state, slot) - np.float32(RATE) * gradient / np.sqrt(np.float32(1) + squares))
+
+
 @kernel
-def _learn(state: Floats, slots: Slots, sparse_width: int, rates: Floats, label: Floats, weight: Floats) -> None:
+def _learn(
+    state: Floats,
+    slots: Slots,
+    sparse_width: int,
+    items: Slots,
+    offsets: Offsets,
+    rates: Floats,
+    label: Floats,
+    weight: Floats,
+) -> None:
     rows, lanes = slots.shape
     one = np.float32(1)
     for row in range(rows):
-        chance = one / (one + np.exp(-_logit(state, slots, row)))
-        gradient = (chance - get(label, row)) * get(weight, row)
+        logit = _logit(state, slots, row)
+        if len(offsets):
+            logit += _logit_of_lists(state, items, offsets, row)
+        gradient = (one / (one + np.exp(-logit)) - get(label, row)) * get(weight, row)
         _ask_ahead(state, slots, row, sparse_width)  # here, since it need not wait for the gradient
         for lane in range(0, lanes, _GROUP):
             _descend(state, slots, row * lanes + lane, rates, lane, gradient)
+        if len(offsets):
+            _descend_lists(state, items, offsets, row, gradient)
 
 
 @kernel
-def _logits(state: Floats, slots: Slots, sparse_width: int) -> Floats:
+def _logits(state: Floats, slots: Slots, sparse_width: int, items: Slots, offsets: Offsets) -> Floats:
     logits = np.empty(len(slots), np.float32)
     for row in range(len(slots)):
         _ask_ahead(state, slots, row, sparse_width)
-        put(logits, row, _logit(state, slots, row))
+        put(logits, row, _logit(state, slots, row) + _logit_of_lists(state, items, offsets, row))
     return logits
 
 

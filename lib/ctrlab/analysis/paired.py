@@ -3,6 +3,7 @@
 The rows are cut into up to 200 *runs* of neighbours, and only each run's sums are kept. A difference between two
 models is a sum over runs, so its spread over runs gives its standard error. That allows for neighbouring rows being
 alike, as those of one visit are. For AUC, a row's term is its placement among the other class (DeLong's method).
+Where rows have weights, every sum is weighted.
 
 An interval holds the luck of which rows were held out. Where training rows were sampled it holds that luck too, which
 is about as large, from the spread of five draws. The training rows themselves are taken as given.
@@ -12,12 +13,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ctrlab.util.native import get, kernel, put
+from ctrlab.util.native import get, inlined, kernel, put
 
 FEWEST_OF_A_CLASS = 30  # with fewer clicks, or fewer other rows, sums are too skewed for a normal interval
 DRAWS = 5  # `_student` relies on this number
@@ -51,25 +52,39 @@ class Scores:
     auc: float
     auc_terms: Sums  # how far each run pulls the AUC
     draws: Sequence["Scores"] = ()  # of which these are the mean
+    weights: Sums | None = None  # [power, class, run]: the sums of the rows' weights, and of their squares
 
     @classmethod
-    def of(cls, clicked: NDArray[np.bool_], logits: NDArray[np.float32]) -> "Scores":
-        """Both classes must be there."""
+    def of(
+        cls, clicked: NDArray[np.bool_], logits: NDArray[np.float32], weights: NDArray[np.float32] | None = None
+    ) -> "Scores":
+        """Both classes must be there, and weigh something."""
         runs = min(len(clicked), _MOST_RUNS)
         edges = np.arange(runs + 1) * len(clicked) // runs
-        rows = np.diff(edges)
-        clicks = np.add.reduceat(clicked, edges[:-1], dtype=np.int64)
-        losses = np.add.reduceat(_row_losses(clicked, logits), edges[:-1], dtype=np.float64)
 
-        keys = _sort_keys(logits.view(np.int32), clicked.view(np.uint8), edges)
+        def by_run(values: NDArray[Any]) -> Sums:
+            return np.add.reduceat(values, edges[:-1], dtype=np.float64)
+
+        rows = np.diff(edges)
+        click_rows = by_run(clicked).astype(np.int64)
+        row_losses = _row_losses(clicked, logits)
+        sums = None
+        if weights is None:
+            weights = np.empty(0, np.float32)
+            others, clicks = rows - click_rows, click_rows
+        else:
+            weights = weights / weights.max()  # so that their squares fit a float32
+            row_losses *= weights
+            sums = np.array([[by_run(each * ~clicked), by_run(each * clicked)] for each in (weights, weights**2)])
+            others, clicks = sums[0]
+
+        keys = _sort_keys(logits.view(np.int32), clicked.view(np.uint8))
         keys.sort()
-        of_others, of_clicks = _wins(keys, runs).T
-        all_clicks = int(clicks.sum())
-        all_others = len(clicked) - all_clicks
-        pairs = all_clicks * all_others
+        of_others, of_clicks = _wins(keys, weights, float(clicks.sum()), runs).T
+        pairs = float(clicks.sum()) * float(others.sum())
         auc = float(of_clicks.sum() / pairs)
-        expected = auc * (clicks / all_clicks + (rows - clicks) / all_others)
-        return cls(rows, clicks, losses, auc, (of_clicks + of_others) / pairs - expected)
+        expected = auc * (clicks / clicks.sum() + others / others.sum())
+        return cls(rows, click_rows, by_run(row_losses), auc, (of_clicks + of_others) / pairs - expected, (), sums)
 
     @classmethod
     def mean_of(cls, draws: Sequence["Scores"]) -> "Scores":
@@ -79,25 +94,36 @@ class Scores:
         losses = np.mean([draw.losses for draw in draws], axis=0)
         auc = float(np.mean([draw.auc for draw in draws]))
         auc_terms = np.mean([draw.auc_terms for draw in draws], axis=0)
-        return cls(draws[0].rows, draws[0].clicks, losses, auc, auc_terms, draws)
+        return cls(draws[0].rows, draws[0].clicks, losses, auc, auc_terms, draws, draws[0].weights)
 
     def of_guessing(self) -> "Scores":
         """On the same rows, of giving each their click rate. No model without a column does better."""
-        rate = self.clicks.sum() / self.rows.sum()
-        losses = -self.clicks * math.log(rate) - (self.rows - self.clicks) * math.log1p(-rate)
-        return Scores(self.rows, self.clicks, losses, 0.5, np.zeros(len(losses)))
+        others, clicks = self._sums[0]
+        rate = clicks.sum() / self._sizes.sum()
+        losses = -clicks * math.log(rate) - others * math.log1p(-rate)
+        return Scores(self.rows, self.clicks, losses, 0.5, np.zeros(len(losses)), (), self.weights)
+
+    @property
+    def _sums(self) -> Sums:
+        """`weights`, where a row without one has 1."""
+        return np.array([[self.rows - self.clicks, self.clicks]] * 2, float) if self.weights is None else self.weights
+
+    @property
+    def _sizes(self) -> Sums:
+        return self._sums[0].sum(axis=0)
 
     @property
     def logloss(self) -> float:
-        return float(self.losses.sum() / self.rows.sum())
+        return float(self.losses.sum() / self._sizes.sum())
 
     def logloss_less(self, baseline: "Scores", runs: slice = slice(None)) -> Difference:
         """On all the runs or on some, so that a choice can be made on one half and tested on the other."""
-        rows = self.rows[runs]
+        sizes = self._sizes[runs]
+        size = sizes.sum() or math.inf
         differences = (self.losses - baseline.losses)[runs]
-        mean = float(differences.sum() / rows.sum())
-        error = self._error((differences - mean * rows) / rows.sum(), runs)
-        return Difference(mean, error, _error_of_mean([draw.losses[runs].sum() / rows.sum() for draw in self.draws]))
+        mean = float(differences.sum() / size)
+        error = self._error((differences - mean * sizes) / size, runs)
+        return Difference(mean, error, _error_of_mean([draw.losses[runs].sum() / size for draw in self.draws]))
 
     def auc_less(self, baseline: "Scores") -> Difference:
         error = self._error(self.auc_terms - baseline.auc_terms, slice(None))
@@ -105,8 +131,8 @@ class Scores:
 
     def _error(self, terms: Sums, runs: slice) -> float:
         """Of a sum of independent terms, given less their means."""
-        clicks = self.clicks[runs].sum()
-        if min(clicks, self.rows[runs].sum() - clicks) < FEWEST_OF_A_CLASS:
+        totals, squares = self._sums[:, :, runs].sum(axis=2)
+        if not totals.all() or (totals**2 / squares).min() < FEWEST_OF_A_CLASS:  # uneven weights count as fewer rows
             return math.inf
         return math.sqrt(np.square(terms).sum() * len(terms) / (len(terms) - 1))
 
@@ -126,41 +152,50 @@ def _row_losses(clicked: NDArray[np.bool_], logits: NDArray[np.float32]) -> NDAr
 
 
 @kernel
-def _sort_keys(
-    logit_bits: NDArray[np.int32], clicked: NDArray[np.uint8], edges: NDArray[np.int64]
-) -> NDArray[np.int64]:
-    """A word for each row: its logit, then its run and class. Sorting those is several times as fast as `argsort`."""
+def _sort_keys(logit_bits: NDArray[np.int32], clicked: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """A word for each row: its logit, then its number and class. Sorting them is several times as fast as `argsort`."""
     keys = np.empty(len(clicked), np.int64)
-    for run in range(len(edges) - 1):
-        for row in range(edges[run], edges[run + 1]):
-            bits = get(logit_bits, row)
-            rising = bits if bits >= 0 else -(bits & 0x7FFFFFFF)
-            put(keys, row, rising << 32 | 2 * run + get(clicked, row))
+    for row in range(len(clicked)):
+        bits = get(logit_bits, row)
+        rising = bits if bits >= 0 else -(bits & 0x7FFFFFFF)
+        put(keys, row, rising << 32 | 2 * row + get(clicked, row))
     return keys
 
 
+@inlined
+def _weight(key: int, weights: NDArray[np.float32]) -> float:
+    return float(get(weights, (key & _LOW_HALF) >> 1)) if len(weights) else 1.0
+
+
 @kernel
-def _wins(keys: NDArray[np.int64], runs: int) -> Sums:
-    """By run and class: in how many pairs with a row of the other class the click scores higher. A tie is half."""
+def _wins(keys: NDArray[np.int64], weights: NDArray[np.float32], all_clicks: float, runs: int) -> Sums:
+    """By run and class: in how many pairs with a row of the other class the click scores higher. A tie is half.
+
+    A pair counts as the product of its weights, unless `weights` is empty.
+    """
     wins = np.zeros((runs, 2))
-    clicks_above = 0
-    for row in range(len(keys)):
-        clicks_above += get(keys, row) & 1
-    others_below = 0
+    clicks_above = all_clicks
+    others_below = 0.0
     start = 0
     while start < len(keys):
         stop = start
-        tied_clicks = 0
+        tied = 0.0
+        tied_clicks = 0.0
         while stop < len(keys) and get(keys, stop) >> 32 == get(keys, start) >> 32:
-            tied_clicks += get(keys, stop) & 1
+            weight = _weight(get(keys, stop), weights)
+            tied += weight
+            tied_clicks += weight * (get(keys, stop) & 1)
             stop += 1
-        tied_others = stop - start - tied_clicks
+        tied_others = tied - tied_clicks
         clicks_above -= tied_clicks
         of_a_click = others_below + tied_others / 2
         of_another = clicks_above + tied_clicks / 2
-        for row in range(start, stop):
-            at = get(keys, row) & _LOW_HALF
-            put(wins, at, get(wins, at) + (of_a_click if at & 1 else of_another))
+        for place in range(start, stop):
+            key = get(keys, place)
+            row = (key & _LOW_HALF) >> 1
+            run = ((row + 1) * runs - 1) // len(keys)
+            at = 2 * run + (key & 1)
+            put(wins, at, get(wins, at) + _weight(key, weights) * (of_a_click if key & 1 else of_another))
         others_below += tied_others
         start = stop
     return wins

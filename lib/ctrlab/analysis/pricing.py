@@ -5,31 +5,34 @@ other variants. It leaves only a few sums behind. So memory follows the vocabula
 """
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from ctrlab.analysis.linear import SLOT_BYTES, Floats, Model
-from ctrlab.analysis.numbering import Renumbering, Tokens
+from ctrlab.analysis.linear import SLOT_BYTES, Model
+from ctrlab.analysis.numbering import Tokens
 from ctrlab.analysis.paired import DRAWS, Scores
+from ctrlab.analysis.renumbering import Renumbering
+from ctrlab.analysis.trial_rows import Rows, divide, sample_negatives
 from ctrlab.analysis.variants import Variant, checked_seed, column_names
 from ctrlab.errors import DataError, DataWarning, UsageError
-from ctrlab.store import Batch, Store
-from ctrlab.store.views import survive
-from ctrlab.util.checks import share
+from ctrlab.logs.description import bin_name
+from ctrlab.store import Store
+from ctrlab.store.batch import EventBatch, Ragged
+from ctrlab.store.views import clicked
 from ctrlab.util.compiling import announcing_compilation
 from ctrlab.util.progress import progress
-from ctrlab.util.threads import is_abandoned, prefetched, thread_count
+from ctrlab.util.threads import prefetched, thread_count
 
 BASELINE = "baseline"
-_ROWS_AT_ONCE = 1 << 13
 _MEMORY = 2 << 30  # bytes for the models that are trained at once; one is trained whatever it takes
 _BYTES_AN_ID = SLOT_BYTES + 4  # with its entry in a map
-_BYTES_A_HELD_OUT_ROW = 20  # while it is scored
+_BYTES_A_HELD_OUT_ROW = 24  # while it is scored
 _IF_SORTED = "If the log is sorted by its label, shuffle its rows: the model learns them in order."
 
 
@@ -98,25 +101,6 @@ def as_table(prices: Mapping[str, Price]) -> pd.DataFrame:
     return pd.DataFrame(rows, pd.Index(list(prices), name="variant", tupleize_cols=False), columns)
 
 
-@dataclass(frozen=True)
-class _Rows:
-    store: Store
-    start: int
-    stop: int
-
-    def __len__(self) -> int:
-        return self.stop - self.start
-
-    def last(self, part: float) -> "_Rows":
-        return replace(self, start=self.stop - max(1, round(part * len(self))))
-
-    def batches(self) -> Iterator[Batch]:
-        for start in range(self.start, self.stop, _ROWS_AT_ONCE):
-            if is_abandoned():
-                raise InterruptedError
-            yield self.store[start : min(start + _ROWS_AT_ONCE, self.stop)]
-
-
 class Trial:
     """The rows to train on and those held out, on which any variants can be priced. All leave out `ignore`."""
 
@@ -134,21 +118,23 @@ class Trial:
             )
         if not store.labelled:
             raise UsageError(f"{store.path} has no label, so nothing can be learnt. Prepare the log with label=NAME.")
-        store = store.plain()
-        self.columns = [*store.dense_names, *store.sparse_names]
+        self.columns = [*store.dense_names, *store.sparse_names, *store.list_names]
         self.ignored = column_names(() if ignore is None else ignore, self.columns)
         self._store = store
         self._threads = thread_count(threads)
         self._quiet = quiet
-        self._train, self._held_out = _divide(store, hold_out)
-        self._tokens = Tokens(self._train.store, None if hold_out is None else len(self._train))
+        self._train, self._held_out = divide(store, hold_out)
+        self._tokens = Tokens(self._train, counts_anew=hold_out is not None)
         self._prices: dict[Variant, Price] = {}  # of each model that has been trained
 
     def _in_full(self, variant: Variant) -> Variant:
-        return replace(variant, ignore=(*self.ignored, *variant.ignore))
+        """A dense column's bin goes with it."""
+        ignored = (*self.ignored, *variant.ignore)
+        bins = [bin_name(name) for name, _ in self._store.description.bins if name in ignored]
+        return replace(variant, ignore=(*ignored, *bins))
 
     def ids(self, variant: Variant) -> dict[str, int]:
-        """By sparse column, without training."""
+        """By vocabulary, without training."""
         return self._tokens.ids(self._in_full(variant))
 
     def check(self, variant: Variant) -> None:
@@ -160,88 +146,86 @@ class Trial:
             self.check(variant)
         draws = dict.fromkeys(draw for variant in variants for draw in _draws(variant))
         new = [draw for draw in draws if draw not in self._prices]
-        model_bytes = _BYTES_AN_ID * sum(self._store.vocab.sizes) + _BYTES_A_HELD_OUT_ROW * len(self._held_out)
+        ids = sum(len(self._store.vocab[name]) for name in (*self._store.sparse_names, *self._store.list_names))
+        model_bytes = _BYTES_AN_ID * ids + _BYTES_A_HELD_OUT_ROW * len(self._held_out)
         threads = max(1, min(self._threads, _MEMORY // model_bytes))
-        prices = prefetched(self._price, new, threads, ahead=len(new))
+        windows = {part: self._train.last(part or 1) for part in {draw.recent for draw in new}}
+        units = {part: rows.unit_of_weight() for part, rows in windows.items()}
+
+        def price_of(draw: Variant) -> Price:
+            return self._price(draw, windows[draw.recent], units[draw.recent])
+
+        prices = prefetched(price_of, new, threads, ahead=len(new))
         with closing(prices), progress("pricing", len(new), "models", self._quiet) as bar:
             for draw, price in zip(new, prices, strict=True):
                 self._prices[draw] = price
                 bar.update()
         return [Price.mean_of([self._prices[draw] for draw in _draws(variant)]) for variant in variants]
 
-    def _price(self, asked: Variant) -> Price:
+    def _price(self, asked: Variant, train: Rows, unit_of_weight: float) -> Price:
         variant = self._in_full(asked)
         renumbering = self._tokens.renumbering(variant)
         is_used = [name not in variant.ignore for name in (*self._store.sparse_names, *self._store.dense_names)]
-        model = Model(renumbering.sizes, is_used)
+        model = Model(renumbering.sizes, is_used, list(renumbering.list_sizes.values()))
         is_baseline = not asked.choices  # which reads every row, and checks them for the others
 
         rows = 0
-        clicks = 0
-        for batch in self._train.last(variant.recent or 1).batches():
+        classes = np.zeros(2, np.int64)
+        for batch in train.batches():
             if is_baseline:
                 self._tokens.check_ids(batch)
-                clicks += int(np.count_nonzero(batch.label))
-            batch, weight = sample_negatives(batch, variant.negatives or 1, variant.seed)
+                classes += _classes(clicked(batch.label), batch.weight)
+            batch, weight = sample_negatives(batch, variant.negatives or 1, variant.seed, self._store._downsamplings)
             renumbering.apply(batch, is_training=True)
-            model.learn(batch.dense, batch.sparse, batch.label, weight)
+            label = batch.label if batch.label.ndim == 1 else batch.label[:, 0].copy()
+            model.learn(batch.dense, batch.sparse, label, weight / unit_of_weight, _lists(batch, renumbering))
             rows += len(weight)
         if is_baseline:
-            self._require_both_classes(clicks, rows, "training")
+            self._require_both_classes(classes, rows, "training")
         return Price(sum(self._tokens.ids(variant).values()), rows, self._score(model, renumbering, is_baseline))
 
     def _score(self, model: Model, renumbering: Renumbering, checks_ids: bool) -> Scores:
-        clicked = np.empty(len(self._held_out), bool)
-        logits = np.empty(len(self._held_out), np.float32)
+        rows = len(self._held_out)
+        are_clicks = np.empty(rows, bool)
+        logits = np.empty(rows, np.float32)
+        weights = None
         start = 0
         for batch in self._held_out.batches():
             if checks_ids:
                 self._tokens.check_ids(batch)
             renumbering.apply(batch, is_training=False)
             stop = start + len(batch.row)
-            clicked[start:stop] = batch.label > 0.5
-            logits[start:stop] = model.logits(batch.dense, batch.sparse)
+            are_clicks[start:stop] = clicked(batch.label)
+            logits[start:stop] = model.logits(batch.dense, batch.sparse, _lists(batch, renumbering))
+            if batch.weight is not None:
+                weights = np.empty(rows, np.float32) if weights is None else weights
+                weights[start:stop] = batch.weight
             start = stop
-        self._require_both_classes(int(np.count_nonzero(clicked)), len(clicked), "held-out")
-        return Scores.of(clicked, logits)
+        self._require_both_classes(_classes(are_clicks, weights), rows, "held-out")
+        return Scores.of(are_clicks, logits, weights)
 
-    def _require_both_classes(self, clicks: int, rows: int, kind: str) -> None:
-        if clicks in (0, rows):
-            raise OneClassError(
-                f"{'all' if clicks else 'none'} of the {rows:,} {kind} rows of {self._store.path} are clicks, so no "
-                f"choice can be priced. {_IF_SORTED}"
-            )
+    def _require_both_classes(self, classes: NDArray[np.int64], rows: int, kind: str) -> None:
+        if classes.all():
+            return
+        which = f"{kind} rows of {self._store.path}" + (" that weigh more than 0" if classes.sum() < rows else "")
+        raise OneClassError(
+            f"{'all' if classes[1] else 'none'} of the {classes.sum():,} {which} are clicks, so no choice can be "
+            f"priced. {_IF_SORTED}"
+        )
+
+
+def _classes(are_clicks: NDArray[np.bool_], weights: NDArray[np.float32] | None) -> NDArray[np.int64]:
+    """The rows without and with a click, of those that count."""
+    counted = are_clicks if weights is None else are_clicks[weights > 0]
+    clicks = np.count_nonzero(counted)
+    return np.array([len(counted) - clicks, clicks])
+
+
+def _lists(batch: EventBatch, renumbering: Renumbering) -> list[Ragged]:
+    return [batch.lists[name] for name in renumbering.list_sizes]
 
 
 def _draws(variant: Variant) -> list[Variant]:
     if variant.negatives in (None, 1):
         return [variant]
     return [replace(variant, seed=variant.seed + number) for number in range(DRAWS)]
-
-
-def _divide(store: Store, hold_out: float | None) -> tuple[_Rows, _Rows]:
-    """The rows to train on, and those to score."""
-    train = store.split("train") if store.splits else store
-    if hold_out is None:
-        if "val" not in store.splits:
-            raise UsageError(
-                f"{store.path} has no val split to score on. Prepare it with --split 8:1:1, "
-                "or give hold_out=0.2 to hold out the last fifth of its training rows."
-            )
-        val = store.split("val")
-        return _Rows(train, 0, len(train)), _Rows(val, 0, len(val))
-    held_out = _Rows(train, 0, len(train)).last(share("hold_out", hold_out))
-    if held_out.start < 1:
-        raise UsageError(
-            f"hold_out={hold_out} leaves none of the {len(train):,} rows to train on. Give a smaller share."
-        )
-    return _Rows(train, 0, held_out.start), held_out
-
-
-def sample_negatives(batch: Batch, kept: float, seed: int) -> tuple[Batch, Floats]:
-    """Every click and that share of the other rows, with the weights that undo it. A row's number decides its fate."""
-    if kept == 1:
-        return batch, np.ones(len(batch.row), np.float32)
-    chosen = np.flatnonzero(survive(batch.label, batch.row, kept, seed))
-    sample = Batch(*(field.take(chosen, axis=0) for field in batch))
-    return sample, np.where(sample.label > 0.5, np.float32(1), np.float32(1 / kept))
