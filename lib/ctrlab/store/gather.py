@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctrlab.logs.description import MAX_LIST
-from ctrlab.util.memory import prefer_huge_pages
+from ctrlab.util.memory import prefer_huge_pages  # it was released from here
 from ctrlab.util.native import copy, get, get_word, kernel, prefetch, put
 
-__all__ = ["SLACK", "gather", "gather_events", "gather_items", "prefer_huge_pages"]  # the last was released from here
+__all__ = ["SLACK", "gather", "gather_events", "gather_items", "group_by_part", "prefer_huge_pages"]
 
 SLACK = 16  # items that `gather_items` may write past a list's end
 _AHEAD = 16  # rows
+_FAR_AHEAD = 64  # rows, where each is so short that fewer would leave the memory idle
 _LINE = 16  # 4-byte words in a cache line
 
 
@@ -64,9 +65,10 @@ def gather_events(
     dense_at, weight_at, time_at, first_item_at, lengths_at, sparse_at, width = shape
     labels = label.shape[1]
     offsets[:, 0] = 0
+    distance = _FAR_AHEAD if width <= 2 * _LINE else _AHEAD
     for i in range(len(rows)):
-        if i + _AHEAD < len(rows):
-            ahead = get(rows, i + _AHEAD) * width
+        if i + distance < len(rows):
+            ahead = get(rows, i + distance) * width
             for word in range(0, width, _LINE):
                 prefetch(records, ahead + word)
             prefetch(records, ahead + width - 1)
@@ -98,9 +100,9 @@ def gather_items(
     """Copy each list's items into `values`, from its own start on. False if a row names items that are not there."""
     rows = len(first_items)
     for i in range(rows):
-        ahead = get(first_items, min(i + _AHEAD, rows - 1))
-        prefetch(items, ahead)
-        prefetch(items, ahead + _LINE)
+        ahead = get(first_items, min(i + _FAR_AHEAD, rows - 1))
+        for word in range(0, 3 * _LINE, _LINE):  # a few short lists, with the slack, often reach a third line
+            prefetch(items, ahead + word)
         item = get(first_items, i)
         for k in range(len(starts)):
             offset = get(offsets, k * (rows + 1) + i)
@@ -114,3 +116,39 @@ def gather_items(
                 copy(values, get(starts, k) + offset, items, item, length)
             item += length
     return True
+
+
+@kernel
+def group_by_part(
+    rows: NDArray[np.int64],
+    starts: NDArray[np.int64],
+    positions: NDArray[np.int64],
+    back: NDArray[np.int64],
+    ends: NDArray[np.int64],
+) -> None:
+    """A counting sort of checked rows of joined stores, which begin at `starts`.
+
+    `positions` gets each row's position in its part, part after part, and `ends` where each part's end there.
+    Row `i` is then at `back[i]`.
+    """
+    ends[:] = 0
+    for i in range(len(rows)):
+        part = 0
+        left = len(starts) - 1
+        while left:  # a binary search with no branch on a comparison, which could not be predicted
+            half = (left + 1) >> 1
+            part += half * (get(starts, part + half) <= get(rows, i))
+            left -= half
+        put(back, i, part)
+        put(ends, part, get(ends, part) + 1)
+    before = 0
+    for part in range(len(ends)):
+        count = get(ends, part)
+        put(ends, part, before)
+        before += count
+    for i in range(len(rows)):
+        part = get(back, i)
+        place = get(ends, part)
+        put(positions, place, get(rows, i) - get(starts, part))
+        put(back, i, place)
+        put(ends, part, place + 1)

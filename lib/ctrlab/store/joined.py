@@ -16,7 +16,7 @@ from ctrlab.logs.description import Description
 from ctrlab.shuffle import RowNumbers
 from ctrlab.store.agreeing import kept_schema, require_columns_of, require_vocabulary_of
 from ctrlab.store.batch import Batch, EventBatch, Ragged
-from ctrlab.store.gather import SLACK, gather_items
+from ctrlab.store.gather import SLACK, gather_items, group_by_part
 from ctrlab.store.manifest import SPLIT_NAMES, Manifest
 from ctrlab.store.token_files import arrow_integers
 from ctrlab.store.views import Mask, count_below
@@ -103,15 +103,12 @@ class Joined:
 
     def _share_out(self, rows: RowNumbers) -> tuple[list[tuple["Store", RowNumbers]], RowNumbers]:
         """Parts with their positions, and where each of the rows is once those have been read one after another."""
-        owners = np.searchsorted(self._starts, rows, side="right") - 1
-        order = np.argsort(owners.astype(np.min_scalar_type(len(self.parts))), kind="stable")  # a radix sort
-        back = np.empty_like(order)
-        back[order] = np.arange(len(rows))
-        ends = np.cumsum(np.bincount(owners, minlength=len(self.parts)))
-        shares = []
-        for part, start, its_rows in zip(self.parts, self._starts, np.split(rows[order], ends), strict=False):
-            if len(its_rows):
-                shares.append((part, its_rows - start))
+        positions = np.empty_like(rows)
+        back = np.empty_like(rows)
+        ends = np.empty(len(self.parts), np.int64)
+        group_by_part(rows, self._starts[:-1], positions, back, ends)
+        by_part = zip(self.parts, np.split(positions, ends[:-1]), strict=True)
+        shares = [(part, its_positions) for part, its_positions in by_part if len(its_positions)]
         return shares or [(self.latest, rows)], back
 
     def _column(self, rows: RowNumbers, read: Callable[["Store", RowNumbers], NDArray[Any]]) -> NDArray[Any]:
