@@ -27,6 +27,7 @@ from ctrlab.features.columns import (
     join,
     unnest,
 )
+from ctrlab.features.folders import folder_column, folder_type
 from ctrlab.features.tables import UNREADABLE_TYPE, Table, fault
 
 INDICATOR = "_indicator"
@@ -109,7 +110,9 @@ class Decoder:
         if self._first is None:
             self._check_first(table)
             self._first = table
-        elif not table.schema.equals(self._first.schema):
+        elif (
+            not table.schema.equals(self._first.schema) or self._uses_folders(table) or self._uses_folders(self._first)
+        ):
             self._check_agreement(table, self._first)
 
     def decode(self, table: Table, first_row: int, rows: pa.RecordBatch) -> Block:
@@ -117,6 +120,9 @@ class Decoder:
         groups: list[dict[str, Column]] = [{} for _ in range(last_group + 1)]
         row_offsets: dict[int, _RowOffsets] = {}  # by group
         for column, field in self._fields.items():
+            if column in table.folders:
+                groups[0][field.name] = self._of_folder(table, column, self._samples(rows, row_offsets))
+                continue
             try:
                 offsets, converted = self._convert(rows.column(column), field.feature)
                 if offsets is not None and field.name == INDICATOR:
@@ -127,8 +133,20 @@ class Decoder:
             except BadEntry as bad:
                 raise fault(table.name, column, first_row + bad.entry, bad.cause) from None
             groups[field.group][field.name] = converted
-        samples = int(row_offsets[0].offsets[-1]) if self._is_compressed else len(rows)
-        return Block(samples, groups)
+        return Block(self._samples(rows, row_offsets), groups)
+
+    def _samples(self, rows: pa.RecordBatch, row_offsets: dict[int, _RowOffsets]) -> int:
+        return int(row_offsets[0].offsets[-1]) if self._is_compressed else len(rows)
+
+    def _uses_folders(self, table: Table) -> bool:
+        return any(column in self._fields for column in table.folders)
+
+    def _of_folder(self, table: Table, column: str, samples: int) -> Column:
+        feature = self._fields[column].feature
+        try:
+            return convert(folder_column(table.folders[column], feature, samples), feature, self._floats)
+        except BadEntry as bad:
+            raise fault(table.name, column, 0, bad.cause) from None
 
     def _check_first(self, table: Table) -> None:
         if self._is_compressed:
@@ -137,21 +155,28 @@ class Decoder:
             self._fields = {name: _Field(name, 0, feature) for name, feature in self._features.items()}
         for column, field in self._fields.items():
             self._result_type(table, column)
-            idle = idle_options(field.feature, table.schema.field(column).type)
+            idle = column not in table.folders and idle_options(field.feature, table.schema.field(column).type)
             if idle:
                 warnings.warn(f"{table.name}, column {column!r}: {idle}", DataWarning, stacklevel=1)
 
     def _check_agreement(self, table: Table, first: Table) -> None:
         for column in self._fields:
             if self._result_type(table, column) != self._result_type(first, column):
-                here = table.schema.field(column).type
-                there = first.schema.field(column).type
-                raise fault(table.name, column, 0, f"its type is {here}, but {there} in {first.name}; cast one of them")
+                here = self._stored_type(table, column)
+                there = self._stored_type(first, column)
+                remedy = (
+                    "give it a hash_type" if column in table.folders and column in first.folders else "cast one of them"
+                )
+                raise fault(table.name, column, 0, f"its type is {here}, but {there} in {first.name}; {remedy}")
 
     def _compressed_fields(self, table: Table) -> dict[str, _Field]:
         fields = {}
+        of_folders = {}
         for name, feature in self._features.items():
             found = [column for column in table.schema.names if re.fullmatch(re.escape(name) + r"_\d{1,3}", column)]
+            if not found and name in table.folders:
+                of_folders[name] = _Field(name, 0, feature)
+                continue
             if not found:
                 hint = "; for a flat table use is_compressed=False" if name in table.schema.names else ""
                 raise fault(table.name, f"{name}_<group>", 0, f"there is no such column{hint}")
@@ -162,14 +187,19 @@ class Decoder:
         # Indicators go last, since they are checked against the records.
         for group in sorted({field.group for field in fields.values()} - {0}):
             fields[f"{INDICATOR}_{group}"] = _Field(INDICATOR, group, VarLen(None, 0, False))
-        return fields
+        if not fields:
+            raise fault(table.name, next(iter(of_folders)), 0, "it is a folder, so declare a stored feature too")
+        return fields | of_folders  # which need the number of samples, and so come after all
 
     def _result_type(self, table: Table, column: str) -> tuple[object, ...]:
         """What the column turns into, found by converting none of its rows. Raises if it cannot be read."""
         field = self._fields[column]
         kind = self._stored_type(table, column)
         try:
-            _, converted = self._convert(pa.nulls(0, kind), field.feature)
+            if column in table.folders:
+                converted = self._of_folder(table, column, 0)
+            else:
+                _, converted = self._convert(pa.nulls(0, kind), field.feature)
         except BadEntry as bad:
             raise fault(table.name, column, 0, bad.cause) from None
         if field.name == INDICATOR and (isinstance(converted, Lists) or converted.dtype.kind not in "iu"):
@@ -180,11 +210,13 @@ class Decoder:
         return converted.values.dtype, len(converted.offsets), weights_type
 
     def _stored_type(self, table: Table, column: str) -> pa.DataType:
+        if column in table.folders:
+            return folder_type(table.folders[column], self._fields[column].feature)
         names = table.schema.names
         if names.count(column) > 1:
             raise fault(table.name, column, 0, "two columns have this name; rename one")
         if column not in names:
-            raise fault(table.name, column, 0, f"there is no such column{self._hint(column, names)}")
+            raise fault(table.name, column, 0, f"there is no such column{self._hint(column, [*names, *table.folders])}")
         stored = table.schema.field(column)
         if UNREADABLE_TYPE in (stored.metadata or {}):
             kind = stored.metadata[UNREADABLE_TYPE].decode()

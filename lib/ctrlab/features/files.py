@@ -7,7 +7,7 @@ import os
 import warnings
 import zlib
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from ctrlab.errors import DataError, DataWarning
 from ctrlab.features.dataset import FeatureDataset
 from ctrlab.features.tables import Columns, Rows, Slice, Table
-from ctrlab.logs.files import find_files
+from ctrlab.logs.files import find_files, folder_columns
 
 PIECE_BYTES = 32 << 20  # of decoded values: a larger row group is read in pieces, which bounds the memory
 _SAMPLES = 8
@@ -52,6 +52,7 @@ def _expand(path: str, suffix: str, added: Sequence[Table]) -> list[Path]:
 class _File:
     """What tells a file from another, and from itself after a change. Neither digest changes when it is moved."""
 
+    schema: pa.Schema
     # A table that release 0.1.0 pickled has only its identity.
     contents: str | None = None
     real_path: str | None = None
@@ -63,6 +64,13 @@ class _File:
         self._modified = os.stat(path).st_mtime_ns
         self.identity = _identity(self.name)
         self.contents = _contents(self.name)
+
+    @cached_property
+    def folders(self) -> dict[str, str]:
+        return {key: value for key, value in folder_columns(Path(self.name)).items() if key not in self.schema.names}
+
+    def _stored(self, columns: Columns) -> list[str]:
+        return [column for column in columns if column not in self.folders]
 
     def _require_unchanged(self) -> None:
         is_same = os.path.exists(self.name) and _identity(self.name) == self.identity
@@ -136,7 +144,7 @@ class ParquetTable(_File):
                 page_checksum_verification=True,
             )
             first = part.segment_start
-            for batch in file.iter_batches(rows, [part.segment], columns, use_threads=threaded):
+            for batch in file.iter_batches(rows, [part.segment], self._stored(columns), use_threads=threaded):
                 yield first, batch
                 first += len(batch)
 
@@ -183,7 +191,8 @@ class OrcTable(_File):
         from pyarrow import orc
 
         self._require_unchanged()
-        yield part.segment_start, orc.ORCFile(self.name).read_stripe(part.segment, columns)
+        stored = self._stored(columns) or self.schema.names[:1]  # without a column, a stripe would have no rows
+        yield part.segment_start, orc.ORCFile(self.name).read_stripe(part.segment, stored)
 
 
 def _protobuf_field(message: bytes, number: int) -> list[Any]:

@@ -1,7 +1,8 @@
 """ODPS (MaxCompute) tables, whose segments are ranges of rows, each fetched by one request (see `tunnel`)."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -50,6 +51,8 @@ class OdpsDataset(FeatureDataset):
 
 
 class OdpsTable:
+    folders: Mapping[str, str] = MappingProxyType({})
+
     def __init__(self, path: str, login: Login, slice_rows: int, timeout: float) -> None:
         parts = _PATH.fullmatch(path)
         if not parts:

@@ -5,7 +5,7 @@ numbered from 0 within their table.
 """
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple, Protocol
@@ -26,11 +26,15 @@ class Table(Protocol):
     schema: pa.Schema
     segments: list[int]  # the rows in each
 
+    @property
+    def folders(self) -> Mapping[str, str]:
+        """The columns that its `key=value` folders stand for, and that it does not store."""
+
     def piece_rows(self, segment: int, columns: Columns) -> int:
         """How many rows to decode at once."""
 
     def read(self, part: "Slice", columns: Columns, rows: int, threaded: bool) -> Iterable[Rows]:
-        """At least the slice, in order, `rows` at a time."""
+        """At least the slice, in order, `rows` at a time. Those of `columns` that are folders are left out."""
 
 
 class Slice(NamedTuple):
