@@ -16,7 +16,7 @@ def test_synth_prepare_and_export(run):
     assert run("synth log.tsv --rows 2k --seed 3")[0] == 0
     status, out, err = run("prepare log.tsv --out store --min-count 2 --split 8:1:1 --split-by row --threads 1")
     assert status == 0 and "2,000 rows, 1,600 train, 200 val, 200 test" in out
-    assert "tab-separated, no header; label in field 1, 13 dense" in err
+    assert "tab-separated, no header; label at position 0, 13 dense" in err
     assert "every byte is as it was written" in run("verify store")[1]
     assert run("export store vocab.parquet")[0] == 0
     assert len(pd.read_parquet("vocab.parquet")) == sum(ctrlab.Store("store").vocab.sizes)

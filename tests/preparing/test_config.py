@@ -121,9 +121,45 @@ def test_a_mistake_is_named_with_its_line(text, message):
     assert str(raised.value).startswith(f"c.yaml, {message}")
 
 
+@pytest.mark.parametrize(
+    ("text", "line", "role", "wrong", "right"),
+    [
+        ("label: clikc\nsparse: [101]", 1, "label", "clikc", "click"),
+        ("label:\n  - click\n  - noo\nsparse: [101]", 3, "label", "noo", "no"),
+        ("sparse: [\n  101,\n  0007,\n  ]\nlabel: click", 3, "sparse", "0007", "007"),
+        ("label: click\ndense: 101,noo", 2, "dense", "noo", "no"),
+        (f"{ROLES}ignore:\n  - nno", 7, "ignore", "nno", "no"),
+        (f"{ROLES}time: noo", 6, "time", "noo", "no"),
+        (f"{ROLES}weight: noo", 6, "weight", "noo", "no"),
+        (f"{ROLES}keep: [clik]", 6, "keep", "clik", "click"),
+        (f"{ROLES}bins:\n  no: 4\n  noo: 4", 8, "bins", "noo", "no"),
+        (f"{ROLES}min_count:\n  '*': 2\n  1011: 4", 8, "min_count", "1011", "101"),
+        (f"{ROLES}buckets:\n  1011: 4", 7, "buckets", "1011", "101"),
+        ("label: click\nsparse: [101]\nlists:\n  noo: {}", 4, "lists", "noo", "no"),
+        ("label: click\nsparse: [101]\nlists:\n  007:\n    vocab: 1011", 5, "it", "1011", "101"),
+    ],
+)
+def test_a_wrong_column_is_named_with_its_line_and_the_nearest(text, line, role, wrong, right):
+    with pytest.raises(ctrlab.Error) as raised:
+        prepare(text)
+    message = str(raised.value)
+    assert message.startswith(f"c.yaml, line {line}: ") and "log.csv" not in message
+    assert f" {role} names '{wrong}'" in message and message.endswith(f"Did you mean '{right}'?")
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"), [(f"{ROLES}  - no", "lines 2 and 6"), (f"{ROLES}lists:\n  101:", "lines 4 and 7")]
+)
+def test_a_column_that_was_copied_and_not_moved(text, lines):
+    with pytest.raises(ctrlab.Error, match=f"^c.yaml, {lines}: .* Give it one role"):
+        prepare(text)
+
+
 def test_a_wrong_argument_is_not_blamed_on_the_file():
     with pytest.raises(ctrlab.UsageError, match=r"^min_count must be"):
         prepare(f"{ROLES}min_count: 2", min_count=0)
+    with pytest.raises(ctrlab.Error, match=r"^log\.csv, line 1: --dense names 'noo'"):
+        prepare(ROLES, dense="noo")
 
 
 @pytest.mark.parametrize(

@@ -133,10 +133,10 @@ def test_work_is_reused_only_for_the_same_log_and_settings(tmp_path, log):
 
 
 BAD = {
-    "column I3 (field 4): 'abc' is not a number": (3, "abc"),
-    "column I13 (field 14): '1e39' is too large": (13, "1e39"),
-    "column label (field 1): a label is 0 or 1, not '2'": (0, "2"),
-    "column label (field 1): a label is 0 or 1, not empty": (0, ""),
+    "column I3 (position 3): 'abc' is not a number": (3, "abc"),
+    "column I13 (position 13): '1e39' is too large": (13, "1e39"),
+    "column label (position 0): a label is 0 or 1, not '2'": (0, "2"),
+    "column label (position 0): a label is 0 or 1, not empty": (0, ""),
     "the line has 41 fields, not 40": (20, "a\tb"),
 }
 

@@ -5,6 +5,7 @@ whatever the file calls them, so that one vocabulary fits every form. Where two 
 Columns are referred to by their position in the file, from 0.
 """
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -25,14 +26,19 @@ _NUMBERS = len(CRITEO.dense)
 _TOKENS = len(CRITEO.sparse)
 _FEATURES = _NUMBERS + _TOKENS
 CRITEO_WIDTHS = range(_FEATURES, _FEATURES + 4)  # with or without a label, an id and an index
-HOW_TO_NAME = "Name the columns with --label, --dense, --sparse and --ignore (without a header, number them from 0)."
+USE_INIT = "`ctrlab init LOG --out log.yaml` guesses how to read a log, and writes a file for --config."
+HOW_TO_NAME = (
+    f"{USE_INIT} Or name the columns with --label, --dense and --sparse (without a header, by position from 0)."
+)
+_HOW_TO_NAME_FEATURES = f"{USE_INIT} Or name the numbers with --dense, or the tokens with --sparse."
 
-LABEL_NAME = re.compile(r"labels?|click(s|ed)?|clk|is_?(click(ed)?|clk)|target|y|class|response", re.I)
+LABEL_NAME = re.compile(r"labels?|click(s|ed)?|is_?click(ed)?|target|y|class|response", re.I)
+SHORT_LABEL_NAME = re.compile(r"(is_?)?clk", re.I)  # which may also be a count, or stand beside a label
 OUTCOME_NAME = re.compile(
-    r"(is_?|has_|was_|did_|label_)?"
-    r"(click(ed)?|clk|conv|conversion|convert(ed)?|purchased?|buy|bought|ordered|install(ed)?|attributed|liked?|follow(ed)?"
-    r"|shared|forward|finish(ed)?|add(ed)?_to_cart|paid|signed_up|subscribed|churn(ed)?)(_label|_flag)?"
-    r"|label_\w+|\w+_label",
+    r"(is_?|was_|did_|no[nt]?_?)?"
+    r"(click(ed)?|clk|conv|conversion|convert(ed)?|purchased?|buy|bought|ordered|install(ed)?|attributed|liked?"
+    r"|follow(ed)?|shared|forward|finish(ed)?|add(ed)?_to_cart|signed_up|churn(ed)?)(_label|_flag)?"
+    r"|label_\w+",
     re.I,
 )
 ID_NAME = re.compile(r"|id|idx|index|row|row_?(id|num|number)|unnamed: ?\d+|level_0|__index_level_\d+__", re.I)
@@ -58,8 +64,20 @@ class Sample:
     def __init__(self, header: list[str] | None, rows: list[list[str]]) -> None:
         self.columns = [_Column(list(values)) for values in zip(*rows, strict=True)]
         self.header = [name.strip() for name in header] if header else [""] * len(self.columns)
+        self.has_header = header is not None
         self.has_names = header is not None and not is_numbering(header)
         self.names = column_names(header, len(self.columns))
+
+    def fillers(self) -> list[str]:
+        """The columns without a name in the header that are an index, or follow a delimiter that ends each line."""
+        if not self.has_header:
+            return []
+        positions = range(len(self.header))
+        leading = itertools.takewhile(lambda position: not self.header[position], positions)
+        trailing = itertools.takewhile(lambda position: not self.header[position], reversed(positions))
+        indexes = [position for position in leading if self.columns[position].is_index()]
+        empty = [position for position in trailing if not any(self.columns[position].values)]
+        return [self.names[position] for position in indexes + empty]
 
     def positions_named(self, pattern: re.Pattern[str]) -> list[int]:
         if not self.has_names:
@@ -85,12 +103,24 @@ class _Column:
         # The labels of a very few rows may all differ too.
         return all_differ and (self.binary_share() < 0.5 or self.values[:3] == ["0", "1", "2"])
 
+    def is_index(self) -> bool:
+        """Frames that were joined repeat their numbers, and one that was shuffled or filtered has them in any order."""
+        return len(set(self.values)) == len(self.values) or counts_rows(self.values)
+
     def _share(self, test: Callable[[str], object]) -> float:
         """Among the values that are not missing."""
         present = [value for value in self.values if not is_missing(value.encode())]
         if not present:
             return 1.0
         return sum(bool(test(value)) for value in present) / len(present)
+
+
+def counts_rows(values: list[str]) -> bool:
+    """Whether they are integers that mostly go up by one, for longer than a short cycle of codes does."""
+    if not all(value.isdecimal() and len(value) < 20 for value in values):
+        return False
+    steps = [int(later) - int(earlier) for earlier, later in itertools.pairwise(values)]
+    return steps.count(1) > 0.8 * len(steps)
 
 
 def is_numbering(header: list[str]) -> bool:
@@ -130,7 +160,8 @@ def recognise_by_names(sample: Sample, given: Positions) -> Layout | None:
         labels = [position for position in others if sample.columns[position].is_binary()]
     unknown = [sample.names[position] for position in others if len(labels) > 1 or position not in labels]
     if unknown:
-        raise DataError(f"the role of {few(unknown, 8)} is unknown. Give --label, --dense, --sparse or --ignore.")
+        remedy = "Or name the label with --label, and leave out the others with --ignore."
+        raise DataError(f"the role of {few(unknown, 8)} is unknown. {USE_INIT} {remedy}")
     if labels and labels[0] in features:
         labels = []  # a feature that the user takes as the label keeps its standard name
     return _layout(sample, labels, dense, sparse, standard_names or [sample.names[position] for position in features])
@@ -162,14 +193,13 @@ def recognise_by_shape(sample: Sample, given: Positions) -> Layout:
     An ignored column may be a stranger among Criteo's, or one of them. Taking one of them for a stranger would shift
     all the others, so the whole row is tried first, unless the user has spelt out the roles.
     """
-    labels = given["label"] or sample.positions_named(LABEL_NAME)[:1]
     is_spelt_out = given["label"] and (given["dense"] or given["sparse"])
     if given["ignore"] and not is_spelt_out:
         with suppress(DataError):
-            layout = _by_shape(sample, labels, strangers=[])
+            layout = _by_shape(sample, given, strangers=[])
             if _is_plainly_labelled(sample, layout, given["ignore"]):
                 return layout
-    return _by_shape(sample, labels, strangers=given["ignore"])
+    return _by_shape(sample, given, strangers=given["ignore"])
 
 
 def _is_plainly_labelled(sample: Sample, layout: Layout, ignored: list[int]) -> bool:
@@ -180,8 +210,9 @@ def _is_plainly_labelled(sample: Sample, layout: Layout, ignored: list[int]) -> 
     return label not in ignored and sample.columns[label].is_binary() and has_numbers
 
 
-def _by_shape(sample: Sample, labels: list[int], strangers: list[int]) -> Layout:
+def _by_shape(sample: Sample, given: Positions, strangers: list[int]) -> Layout:
     """The features are the last columns, apart from a label."""
+    labels = given["label"] or sample.positions_named(LABEL_NAME)[:1]
     with_role = {*labels, *sample.positions_named(ID_NAME)}
     left = [position for position in range(len(sample.names)) if position not in with_role]
     if len(left) > _FEATURES:
@@ -197,7 +228,8 @@ def _by_shape(sample: Sample, labels: list[int], strangers: list[int]) -> Layout
     width = len(sample.names)
     if len(left) not in CRITEO_WIDTHS:
         names = f" ({few(sample.names, 8)})" if sample.has_names else ""
-        message = f"{width} columns{names} are not the 40 fields of a Criteo log, nor Avazu's. {HOW_TO_NAME}"
+        message = f"{width} columns{names} are not the 40 fields of a Criteo log, nor Avazu's"
+        message += f", so a label is not enough. {_HOW_TO_NAME_FEATURES}" if given["label"] else f". {HOW_TO_NAME}"
         if _TOKENS < width < _FEATURES:
             message += " If empty fields were stripped from the end of every line, put them back."
         raise DataError(message)
@@ -258,7 +290,7 @@ def _find_label(columns: list[_Column], left: list[int]) -> list[int]:
             if not columns[in_front[-1]].is_binary():
                 return [left[-1]]
             raise DataError(
-                f"either field {in_front[-1]} or field {left[-1]}, counting from 0, may be the label. Give --label."
+                f"the column at position {in_front[-1]} or at {left[-1]} may be the label. Give one of them as --label."
             )
     if in_front:
         return [in_front[-1]]

@@ -65,7 +65,7 @@ class Layout:
             phrases = ["no label"]
         else:
             name = "" if self.label == "label" else f" ({self.label})"
-            phrases = [f"label in field {self.columns.index(self.label) + 1}{name}"]
+            phrases = [f"label at position {self.columns.index(self.label)}{name}"]
         for role, names in {"dense": self.dense, "sparse": self.sparse, "ignored": self.ignored}.items():
             if names:
                 phrases.append(f"{len(names)} {role} ({few(names)})")

@@ -10,6 +10,8 @@ from ctrlab.logs.layout import MAX_LINE, Layout
 
 MISSING_WORDS = {b"", b"nan", b"-nan", b"na", b"n/a", b"#n/a", b"<na>", b"null", b"none", b"\\n"}
 LABEL_WORDS = {b"true": 1.0, b"false": 0.0}
+NOT_A_LABEL = "a label is 0 or 1, not"
+NOT_A_NUMBER = "is not a number"
 TOO_LONG = f"the line is longer than the limit of {MAX_LINE >> 20} MiB"
 _NUMBER = re.compile(rb"[+-]?(\d++\.?\d*+|\.\d++)([eE][+-]?\d++)?")
 _NUMBER_IN_ANY_DIALECT = re.compile(r"\s*+[+-]?(\d++[.,]?\d*+|\.\d++)([eE][+-]?\d++)?\s*+")
@@ -51,7 +53,7 @@ def split_fields(line: bytes, delimiter: bytes, quoted: bool, spaced: bool = Fal
         elif in_quotes and not line[in_quotes.end() : end].strip(spaces):
             fields.append(in_quotes[1].replace(b'""', b'"'))
         else:
-            raise BadRowError(f"field {len(fields) + 1} opens a quote that does not close where the field ends")
+            raise BadRowError(f"the field at position {len(fields)} opens a quote that does not close where it ends")
         start = end + 1
     return fields
 
@@ -66,7 +68,7 @@ def parse_number(field: bytes, decimal_comma: bool = False) -> float:
     if decimal_comma:
         text = text.replace(b",", b".")
     if not _NUMBER.fullmatch(text):
-        raise BadRowError(f"{shown(field)} is not a number")
+        raise BadRowError(f"{shown(field)} {NOT_A_NUMBER}")
     number = float(text)
     if abs(number) >= FLOAT32_LIMIT:
         raise BadRowError(f"{shown(field)} is too large for float32")
@@ -79,7 +81,7 @@ def parse_label(field: bytes, decimal_comma: bool = False) -> float:
     except BadRowError:
         label = LABEL_WORDS.get(field.strip().lower(), math.nan)
     if label not in (0, 1):
-        raise BadRowError(f"a label is 0 or 1, not {shown(field) if field else 'empty'}")
+        raise BadRowError(f"{NOT_A_LABEL} {shown(field) if field else 'empty'}")
     return label
 
 
@@ -104,7 +106,7 @@ def parse_line(line: bytes, layout: Layout, pad: bool = False) -> tuple[list[flo
         for position in layout.positions(layout.sparse):
             tokens.append(_parse_token(fields[position]))
     except BadRowError as error:
-        raise BadRowError(f"column {layout.columns[position]} (field {position + 1}): {error}") from None
+        raise BadRowError(f"column {layout.columns[position]} (position {position}): {error}") from None
     return numbers, tokens
 
 
@@ -122,7 +124,7 @@ def _wrong_width(found: int, layout: Layout) -> str:
         return cause
     return (
         f"{cause}, so it ends before column {layout.columns[found]}. If empty fields were stripped from its end, "
-        "restore them with --on-bad-row pad; otherwise leave such rows out with --on-bad-row skip"
+        "restore them with --on-bad-row pad"
     )
 
 

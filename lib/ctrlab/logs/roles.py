@@ -17,6 +17,7 @@ from ctrlab.logs.known_logs import (
     HOW_TO_NAME,
     ID_NAME,
     LABEL_NAME,
+    SHORT_LABEL_NAME,
     Positions,
     Sample,
     is_numbering,
@@ -42,6 +43,14 @@ class NoSuchColumnError(DataError):
         self.role = role
         self.selector = selector
         self.columns = list(columns)
+        self.place = ""  # with which the message begins
+
+
+class TwoRolesError(DataError):
+    def __init__(self, message: str, column: str = "", roles: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.column = column
+        self.roles = roles
 
 
 def no_such_column(role: str, selector: str, columns: Sequence[str], place: str = "") -> NoSuchColumnError:
@@ -50,7 +59,9 @@ def no_such_column(role: str, selector: str, columns: Sequence[str], place: str 
     message = f"{option} names {selector!r}, but the {kind} are {few(columns, 45) or 'none'}"
     if nearest := did_you_mean(selector, columns):
         message += f".{nearest}"
-    return NoSuchColumnError(f"{place}: {message}" if place else message, role, selector, columns)
+    error = NoSuchColumnError(f"{place}: {message}" if place else message, role, selector, columns)
+    error.place = place
+    return error
 
 
 def as_selectors(choice: str | Iterable[str | int]) -> list[str]:
@@ -102,6 +113,7 @@ class RoleOptions:
         self.matched: set[str] | None = None
         self.first_place = ""  # where the first file names its columns
         self.own_names: dict[str, None] = {}  # of all the files
+        self.warned_of: set[str] = set()  # so that a doubt is told for one file, and not for each
 
     @property
     def _all(self) -> list[str]:
@@ -141,11 +153,14 @@ def assign_roles(header: list[str] | None, rows: list[list[str]], options: RoleO
         layout = _inherit(sample, options, options.inherited)
     else:
         layout = _recognise(sample, options) or _bare(sample)
-    return _with_options(layout, sample.names, options)
+    return _with_options(layout, sample, options)
 
 
 def _bare(sample: Sample) -> Layout:
     labels = [name for name in sample.names if LABEL_NAME.fullmatch(name)]
+    if not labels:
+        short = sample.positions_named(SHORT_LABEL_NAME)
+        labels = [sample.names[position] for position in short if sample.columns[position].is_binary()]
     return Layout(tuple(sample.names), labels[0] if len(labels) == 1 else None, (), ())
 
 
@@ -235,7 +250,8 @@ def _is_label_or_id(name: str) -> bool:
     return bool(LABEL_NAME.fullmatch(name) or ID_NAME.fullmatch(name))
 
 
-def _with_options(layout: Layout, own_names: list[str], options: RoleOptions) -> Layout:
+def _with_options(layout: Layout, sample: Sample, options: RoleOptions) -> Layout:
+    own_names = sample.names
     inherits = bool(options.inherited and options.inherited.can_name(own_names))
     others = {layout.columns[at] for selector in options.others for at in select(selector, own_names, layout.columns)}
     chosen = _chosen_roles(layout, own_names, options, others)
@@ -249,7 +265,8 @@ def _with_options(layout: Layout, own_names: list[str], options: RoleOptions) ->
     if len(labels) > 1:
         raise DataError(f"--label names {len(labels)} columns: {few(labels, 8)}")
     dense = columns_of("dense", layout.dense)
-    rest = [name for name in layout.columns if name not in labels + dense and not ID_NAME.fullmatch(name)]
+    taken = {*labels, *dense, *sample.fillers()}
+    rest = [name for name in layout.columns if name not in taken and not ID_NAME.fullmatch(name)]
     sparse = columns_of("sparse", layout.sparse if layout.sparse or inherits else rest)
     if not dense and not sparse and options.matched is None:
         raise DataError(f"no column is left as a feature. {HOW_TO_NAME}")
@@ -279,5 +296,6 @@ def _chosen_roles(layout: Layout, own_names: list[str], options: RoleOptions, ot
                     if earlier_role != "label":
                         chosen[name] = role
                 elif earlier_role != role and len(positions) == 1:
-                    raise DataError(f"column {name} is named by both --{earlier_role} and --{role}")
+                    message = f"column {name} is named by both --{earlier_role} and --{role}. Give it one role."
+                    raise TwoRolesError(message, own_names[position], (earlier_role, role))
     return chosen

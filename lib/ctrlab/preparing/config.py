@@ -16,6 +16,7 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from ctrlab.errors import UsageError
+from ctrlab.logs.roles import NoSuchColumnError, TwoRolesError, as_selectors
 from ctrlab.util.checks import count_argument, did_you_mean
 from ctrlab.util.files import PathLike, local_path
 
@@ -50,6 +51,19 @@ class Config:
         """An error about one of the file's settings leaves the block with the file's name and line."""
         try:
             yield
+        except NoSuchColumnError as error:
+            if error.role in self._entries and error.role not in overridden:
+                key, value = self._entries[error.role]
+                cause = str(error).removeprefix(f"{error.place}: ").removeprefix("--")
+                error.args = (f"{self._place(_node_of(error.selector, value) or key)}: {cause}",)
+            raise
+        except TwoRolesError as error:
+            roles = [role for role in error.roles if role in self._entries and role not in overridden]
+            if nodes := [node for role in roles if (node := _node_of(error.column, self._entries[role][1]))]:
+                lines = " and ".join(map(str, sorted({node.start_mark.line + 1 for node in nodes})))
+                cause = str(error).replace("--", "")
+                error.args = (f"{self.path}, {'lines' if 'and' in lines else 'line'} {lines}: {cause}",)
+            raise
         except UsageError as error:
             subject = _SUBJECT.match(str(error))
             key = subject[1] if subject else ""
@@ -92,6 +106,14 @@ def configurable(function: Callable[Arguments, Result]) -> Callable[Arguments, R
             return function(*args, **kwargs)
 
     return with_config
+
+
+def _node_of(column: str, node: Node) -> Node | None:
+    """The first that names it, at any depth."""
+    if isinstance(node, ScalarNode):
+        return node if column in (node.value.strip(), *as_selectors(node.value)) else None
+    inner = node.value if isinstance(node, SequenceNode) else [part for entry in node.value for part in entry]
+    return next(filter(None, (_node_of(column, part) for part in inner)), None)
 
 
 def _is_word_in(word: str, message: str) -> bool:

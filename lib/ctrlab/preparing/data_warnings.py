@@ -1,11 +1,15 @@
 """Signs that a log, though readable, would waste a training run. The manifest keeps them, so reuse repeats them."""
 
 from ctrlab.logs.files import LogPath
-from ctrlab.logs.layout import few
+from ctrlab.logs.layout import Layout, few
 from ctrlab.preparing.merge import Merged
+from ctrlab.preparing.parts import ParsedPart
+from ctrlab.preparing.two_spellings import spelling_warnings
 from ctrlab.store.manifest import Manifest, description_of
+from ctrlab.store.vocab import Vocab
 
 _FEW_KNOWN = 0.1  # of the log's tokens; another day of the same log is near 0.9
+_MANY_SKIPPED = 0.1
 _ABOUT_SUSPECTS = {
     "mangled": "a spreadsheet seems to have turned tokens into numbers, such as {example}, in {columns}. "
     "They were read as they are. Use the original file if you have it.",
@@ -14,7 +18,11 @@ _ABOUT_SUSPECTS = {
 
 
 def data_warnings(
-    contents: Manifest, merged: list[Merged], vocab_given: bool, counted_before: list[LogPath]
+    contents: Manifest,
+    parsed: list[ParsedPart],
+    merged: list[Merged],
+    base: Vocab | None,
+    counted_before: list[LogPath],
 ) -> list[str]:
     found = []
     rows = contents["rows"]
@@ -28,11 +36,14 @@ def data_warnings(
         if names:
             found.append(message.format(example=columns[names[0]].suspects[kind], columns=few(names, 8)))
 
+    found += spelling_warnings(description_of(contents), parsed, base)
+    found += _about_empty_last_column(parsed[0].part.spans[0].source.layout, columns)
+
     present = sum(column.present for column in merged)
     unknown = sum(column.unknown for column in merged)
     known = 1 - unknown / present if present else 1.0
     if known < _FEW_KNOWN:
-        cause = "Was it made from another kind of log?" if vocab_given else "Is min_count too high?"
+        cause = "Was it made from another kind of log?" if base is not None else "Is min_count too high?"
         found.append(f"the vocabulary knows only {known:.1%} of this log's tokens, and the rest are unknown. {cause}")
 
     if counted_before:
@@ -40,5 +51,15 @@ def data_warnings(
         found.append(f"the vocabulary had counted {files} before, so no row there was counted now")
     if skipped := contents["skipped"]:
         what = "1 bad row" if skipped == 1 else f"{skipped:,} bad rows"
+        if skipped > _MANY_SKIPPED * (rows + skipped):
+            what += f", {skipped / (rows + skipped):.0%} of the log"
         found.append(f"skipped {what}; the store's bad_rows.jsonl lists each with its line")
     return found
+
+
+def _about_empty_last_column(layout: Layout, columns: dict[str, Merged]) -> list[str]:
+    """Without a header, only the whole log can tell this from a column that is seldom filled."""
+    last = str(len(layout.columns) - 1)
+    if layout.columns[-1] != last or last not in columns or columns[last].present:
+        return []
+    return [f"column {last} is empty in every row, as if a delimiter ends each line. Give --ignore {last}."]

@@ -10,7 +10,7 @@ from ctrlab.logs.description import Description, ListColumn, element_names
 from ctrlab.logs.files import folder_columns
 from ctrlab.logs.known_logs import ID_NAME
 from ctrlab.logs.layout import MAX_COLUMNS, few
-from ctrlab.logs.roles import RoleOptions, no_such_column, select, spelled_as
+from ctrlab.logs.roles import RoleOptions, TwoRolesError, no_such_column, select, spelled_as
 from ctrlab.preparing.absent import features, wanted_columns, with_converters
 from ctrlab.preparing.peeking import time_format_of, vector_lengths
 from ctrlab.preparing.role_settings import RoleSettings
@@ -192,8 +192,9 @@ class Matching:
         times = Counter(name for names in roles.values() for name in names)
         for name, count in times.items():
             if count > 1:
-                both = " and ".join(role for role, names in roles.items() for other in names if other == name)
-                raise DataError(f"two columns would be called {name}, from {both}. Give it one role.")
+                both = [role for role, names in roles.items() for other in names if other == name]
+                message = f"two columns would be called {name}, from {' and '.join(both)}. Give it one role."
+                raise TwoRolesError(message, name, both)
         if len(times) > MAX_COLUMNS:
             raise DataError(f"the store would have {len(times):,} columns, and the limit is {MAX_COLUMNS:,}")
         for name, _ in description.bins:

@@ -22,10 +22,10 @@ from ctrlab.logs.alike import LayoutFinder
 from ctrlab.logs.description import Description
 from ctrlab.logs.files import LogPath, Logs, check_all_unchanged
 from ctrlab.logs.layout import Layout
-from ctrlab.logs.plain import TOO_LONG
 from ctrlab.logs.roles import ColumnChoice
 from ctrlab.logs.streams import spool_tables
 from ctrlab.preparing import counted, folder
+from ctrlab.preparing.bad_rows import bad_row_error
 from ctrlab.preparing.config import configurable
 from ctrlab.preparing.cutting import PART_BYTES, Part, cluster_part_bytes, cut_into_parts
 from ctrlab.preparing.data_warnings import data_warnings
@@ -226,7 +226,7 @@ class _Run:
                 write_kept(parsed, draft / KEPT_FILE)
             contents["fingerprint"] = store_fingerprint(contents, row_hash_sum, split)
             counted_before = [source.path for source in self.sources if self._is_counted(source)]
-            contents["warnings"] = data_warnings(contents, merged, self.base is not None, counted_before)
+            contents["warnings"] = data_warnings(contents, parsed, merged, self.base, counted_before)
 
             check_all_unchanged({source.path: source.fingerprint for source in self.sources})
             folder.commit(self.out, draft, contents, self.crcs, self.sync)
@@ -281,7 +281,7 @@ class _Run:
                         source = part.spans[span].source
                         in_file = row._replace(line=lines_before[source.path] + row.line)
                         if summary.fault:
-                            raise _bad_row_error(source, in_file.line, row.cause)
+                            raise bad_row_error(self.sources, self.description, source, in_file.line, row.cause)
                         print(json.dumps({"file": str(source.path), **in_file._asdict()}), file=listed)
                     for (source, _, _), lines in zip(part.spans, summary.span_lines, strict=True):
                         lines_before[source.path] += lines
@@ -365,16 +365,6 @@ class _Run:
         if item_header:
             self.crcs[draft / ITEMS_FILE] = joined([item_header, *total.item_pieces]).crc
         return total.row_hash_sum
-
-
-def _bad_row_error(source: Source, line: int, cause: str) -> DataError:
-    unit = "line" if source.layout.delimiter else "row"
-    message = f"{source.path}, {unit} {line}: {cause}."
-    cannot_be_skipped = cause == TOO_LONG
-    has_its_own_remedy = "--on-bad-row" in cause
-    if cannot_be_skipped or has_its_own_remedy:
-        return DataError(message)
-    return DataError(f"{message} Mend it, or leave out such rows with --on-bad-row skip.")
 
 
 def _no_rows_error(parsed: list[ParsedPart]) -> DataError:
