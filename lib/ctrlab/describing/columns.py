@@ -1,4 +1,4 @@
-"""A column of a sample, and a guess at its role."""
+"""A column of a sample, and the guesses that are made from it."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -85,6 +85,13 @@ class Guess:
     @classmethod
     def unsure(cls, role: str, doubt: str) -> "Guess":
         return cls(role, doubts=[doubt])
+
+
+@dataclass
+class Setting:
+    key: str
+    value: str | bool | dict[str, str]
+    comment: str = ""
 
 
 FEW_BAD_ROWS = 0.02  # the share of rows that a guess may lose

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from ctrlab.describing.guessing import Guesses, guess
+from ctrlab.describing.labels import UNUSABLE_OUTCOME
 from ctrlab.describing.sampling import sample_log
 from ctrlab.describing.writing import as_yaml
 from ctrlab.errors import DataError, UsageError, warn_of_data
@@ -47,7 +48,15 @@ def main(argv: list[str]) -> None:
         _write(out, text, args.force)
         print(_summary(args, guesses, text))
     if not guesses.with_role("label"):
-        warn_of_data("found no label. If the log has one, run `ctrlab init` again with --label.")
+        warn_of_data(_about_no_label(guesses))
+
+
+def _about_no_label(guesses: Guesses) -> str:
+    for column, its_guess in guesses.with_role("ignore").items():
+        for doubt in its_guess.doubts:
+            if doubt.startswith(UNUSABLE_OUTCOME):
+                return f"found no label: {column.name.called} is {doubt}. Give only files and rows that have one."
+    return "found no label. If the log has one, run `ctrlab init` again with --label."
 
 
 def _check_place(out: Path, files: list[LogPath]) -> None:
@@ -70,7 +79,7 @@ def _summary(args: argparse.Namespace, guesses: Guesses, text: str) -> str:
     roles = []
     for role in ("label", "time", "weight"):
         if columns := guesses.with_role(role):
-            roles.append(f"{role} {few([column.name.text for column in columns], 4)}")
+            roles.append(f"{role} {few([column.name.called for column in columns], 4)}")
     for role in ("dense", "sparse", "lists", "keep", "ignore"):
         if columns := guesses.with_role(role):
             roles.append(f"{len(columns)} in {role}")

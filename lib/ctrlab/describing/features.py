@@ -18,7 +18,8 @@ _CHANCE = 1e-6  # that an ordinary column parts the clicks from the rest so well
 
 
 def guess_weight(column: Column) -> Guess | None:
-    if not column.name.is_weight or not column.is_numeric or column.gaps or min(column.numbers) < 0:
+    has_gaps = column.gaps > column.cells.count(None)  # in a file without it, a row weighs 1
+    if not column.name.is_weight or not column.is_numeric or has_gaps or min(column.numbers) < 0:
         return None
     values = f"from {min(column.numbers):g} to {max(column.numbers):g}"
     if column.name.plain == "weight" and len(column.values) > _FEW_CODES:

@@ -1,31 +1,25 @@
 """From a sample to a role for each column, and to the settings that such a log needs."""
 
-import itertools
+import warnings
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from ctrlab.describing import features, lists
-from ctrlab.describing.columns import FEW_BAD_ROWS, Column, Guess, percent
+from ctrlab.describing.columns import FEW_BAD_ROWS, Column, Guess, Setting, percent
 from ctrlab.describing.labels import clicks_of, guess_labels
 from ctrlab.describing.names import Name
 from ctrlab.describing.sampling import LogSample, as_columns
+from ctrlab.describing.splitting import guess_split
 from ctrlab.describing.times import guess_times
-from ctrlab.errors import DataError
+from ctrlab.errors import DataError, DataWarning
 from ctrlab.logs.detect import layout_of_file
-from ctrlab.logs.files import LogPath
+from ctrlab.logs.files.paths import short_names
 from ctrlab.logs.known_logs import AVAZU, DENSE_NAME
 from ctrlab.logs.layout import CRITEO, DELIMITERS, Layout
 from ctrlab.logs.plain import looks_like_number
 from ctrlab.logs.roles import RoleOptions, as_selectors, no_such_column, select
-from ctrlab.preparing.named_splits import splits_named
 
 _CALENDAR_FOLDERS = ("year", "month", "day", "split", "part", "bucket")
-
-
-@dataclass
-class Setting:
-    key: str
-    value: str | bool
-    comment: str = ""
 
 
 @dataclass
@@ -54,6 +48,9 @@ def guess(sample: LogSample, label: str | None = None) -> Guesses:
         if column not in roles:
             has_weight = any(other.role == "weight" for other in roles.values())
             roles[column] = _other_role(column, has_weight)
+    for column in _after_the_last_delimiter(columns):
+        if column not in preset:
+            roles[column] = Guess.sure("ignore", "empty, as if a delimiter ends each line")
     labels = [column for column in roles if roles[column].role == "label"]
     roles = {column: roles[column] for column in [*labels, *columns]}
 
@@ -62,11 +59,11 @@ def guess(sample: LogSample, label: str | None = None) -> Guesses:
         lists.share_vocabulary(column, list_guess, list(guesses.with_role("sparse")))
     clicks = clicks_of(labels[0], roles[labels[0]]) if labels else None
     _remark_on_features(sample, roles, clicks)
-    if known is None:
+    if known is None or sample.given_delimiter or sample.given_header is not None or _has_rare_delimiter(sample):
         guesses.settings += _dialect(sample)
     guesses.settings += _bad_rows(sample, roles)
     if clicks is not None:
-        guesses.settings += _split(sample, list(guesses.with_role("time")), clicks)
+        guesses.settings += guess_split(sample, guesses.with_role("time"), clicks)
     return guesses
 
 
@@ -74,9 +71,8 @@ def _known_layout(sample: LogSample) -> Layout | None:
     """Criteo's or Avazu's. A table with names of its own is not taken for what its shape resembles."""
     first = sample.samples[0]
     try:
-        layout = layout_of_file(
-            first.path, RoleOptions(None, None, None, None), first.delimiter or None, first.has_header
-        )
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # which `prepare` will give
+            layout = layout_of_file(first.path, RoleOptions(None, None, None, None), first.delimiter, first.has_header)
     except DataError:
         return None
     has_own_names = first.has_names and not any(map(DENSE_NAME.fullmatch, first.names))
@@ -117,6 +113,11 @@ def _chosen_labels(sample: LogSample, label: str | None, known: Layout | None) -
     return list(dict.fromkeys(chosen))
 
 
+def _after_the_last_delimiter(columns: list[Column]) -> list[Column]:
+    own = [column for column in columns if not column.is_folder]
+    return list(takewhile(lambda column: column.name.text.isdecimal() and not any(column.cells), reversed(own)))
+
+
 def _other_role(column: Column, has_weight: bool) -> Guess:
     if column.is_folder and (column.name.plain in _CALENDAR_FOLDERS or len(column.distinct) == 1):
         return Guess.sure("ignore", "only names the folders")
@@ -129,29 +130,29 @@ def _remark_on_features(sample: LogSample, roles: dict[Column, Guess], clicks: l
         if guess.role not in ("dense", "sparse", "lists"):
             continue
         if None in column.cells:
-            lacking = [file.path for file in sample.samples if column.name.text not in file.names]
-            guess.reasons.append("some folders lack it" if column.is_folder else f"not in {_short(lacking[0], sample)}")
+            files = zip(sample.samples, short_names([file.path for file in sample.samples]), strict=True)
+            lacking = [name for file, name in files if column.name.text not in file.names]
+            more = f" and {len(lacking) - 1} more" if len(lacking) > 1 else ""
+            guess.reasons.append("some folders lack it" if column.is_folder else f"not in {lacking[0]}{more}")
         if clicks and (doubt := features.suspected_leak(column, clicks)):
             guess.doubts = [doubt, *guess.doubts]
 
 
-def _short(path: LogPath, sample: LogSample) -> str:
-    """Enough of a path to tell it from the others."""
-    is_unique = sum(file.name == path.name for file in sample.files) == 1
-    return path.name if is_unique else "/".join(str(path).split("/")[-2:])
+def _has_rare_delimiter(sample: LogSample) -> bool:
+    return any(file.delimiter and file.delimiter not in DELIMITERS for file in sample.samples)
 
 
 def _dialect(sample: LogSample) -> list[Setting]:
     """Only what `prepare` might not find by itself, since a setting holds for every file."""
     texts = [file for file in sample.samples if file.delimiter]
     settings = []
-    delimiters = {file.delimiter for file in texts}
-    if len(delimiters) == 1 and (sample.given_delimiter or not delimiters <= DELIMITERS.keys()):
+    delimiters = {file.delimiter for file in texts if file.delimiter}
+    if len(delimiters) == 1 and (sample.given_delimiter or _has_rare_delimiter(sample)):
         settings.append(Setting("delimiter", delimiters.pop()))
     headers = {file.has_header for file in texts}
     if headers == {False}:
         settings.append(Setting("header", False, "so columns go by their position, from 0"))
-    elif headers == {True} and any(looks_like_number(name) for name in texts[0].names if name != "0"):
+    elif headers == {True} and (sample.given_header or any(map(looks_like_number, texts[0].names[1:]))):
         settings.append(Setting("header", True))
     return settings
 
@@ -173,33 +174,3 @@ def _bad_rows(sample: LogSample, roles: dict[Column, Guess]) -> list[Setting]:
             Setting("on_bad_row", "error", f"Unsure: {percent(share)} of the sampled rows are bad: too many to skip")
         ]
     return [Setting("on_bad_row", "skip", f"Unsure: {bad:,} of the sampled rows cannot be read. The store lists them.")]
-
-
-def _split(sample: LogSample, times: list[Column], clicks: list[bool]) -> list[Setting]:
-    """Training needs all three splits."""
-    split_of = list(splits_named(sample.files).values())
-    if None not in split_of and "train" in split_of and len(set(split_of)) > 1:
-        if len(set(split_of)) == 3:
-            return [Setting("split_by", "file", "the files' names say which split each is")]
-        if split_of == sorted(split_of, key=lambda name: name != "train"):
-            training = split_of.count("train")
-            held_out = len(split_of) - training
-            shares = Setting("split", f"{2 * training}:{held_out}:{held_out}", "val and test share the held-out files")
-            return [shares, Setting("split_by", "file")]
-    if sample.rows < 3:
-        return []
-    shares = Setting("split", "8:1:1" if sample.rows >= 10 else "1:1:1", "train, val and test")
-    if times:
-        shares.comment += ", in time order; or where they begin, as {val: DATE, test: DATE}"
-        return [shares]
-    if _are_sorted(clicks):
-        return [shares, Setting("split_by", "row", "at random, since the rows seem to be sorted by their label")]
-    shares.comment += ", in the order of the rows; for a random split, add split_by: row"
-    return [shares]
-
-
-def _are_sorted(clicks: list[bool]) -> bool:
-    """Whether the label changes from row to row far more rarely than by chance."""
-    changes = sum(earlier != later for earlier, later in itertools.pairwise(clicks))
-    expected = 2 * sum(clicks) * (1 - sum(clicks) / len(clicks))
-    return changes < expected / 10

@@ -1,10 +1,8 @@
 """How a text file is written, where `prepare` would have to be told: a rarer delimiter, or an unusual first line."""
 
-from contextlib import suppress
-
-from ctrlab.logs.detect import NoDelimiterError, NoRowsError, TextForm, text_form
+from ctrlab.logs.detect import NoDelimiterError, TextForm, text_form
 from ctrlab.logs.files import LogPath
-from ctrlab.logs.plain import is_missing, looks_like_number
+from ctrlab.logs.other_formats import refuse_by_lines
 from ctrlab.logs.roles import RoleOptions
 
 _RARER_DELIMITERS = "\x01| "  # the first is Hive's
@@ -12,15 +10,10 @@ _RARER_DELIMITERS = "\x01| "  # the first is Hive's
 
 def guess_form(path: LogPath, delimiter: str | None, header: bool | None) -> TextForm:
     form = _form(path, delimiter, header) if delimiter else _with_any_delimiter(path, header)
-    if header is not None:
-        return form
-    if form.has_names and _recurs(form):
+    if delimiter is None:
+        refuse_by_lines(path, form.lines)
+    if header is None and form.has_names and _recurs(form):
         return _form(path, form.delimiter, False)
-    if form.header is None:
-        with suppress(NoRowsError):
-            with_header = _form(path, form.delimiter, True)
-            if _has_word_above_numbers(with_header):
-                return with_header
     return form
 
 
@@ -46,21 +39,8 @@ def _with_rarer_delimiter(path: LogPath, header: bool | None) -> TextForm | None
     return next((form for form in forms if form.is_regular), None)
 
 
-def _below_names(form: TextForm) -> list[tuple[str, set[str]]]:
-    rows = [row for row in form.rows if row != form.header]  # files that were joined repeat their header
-    return [(name, set(values)) for name, *values in zip(form.header or [], *rows, strict=False)]
-
-
 def _recurs(form: TextForm) -> bool:
     """Whether the first line of a table of words is a row like the others."""
-    recurring = [name in values for name, values in _below_names(form) if name]
-    return sum(recurring) >= len(recurring) / 2 and not _has_word_above_numbers(form)
-
-
-def _has_word_above_numbers(form: TextForm) -> bool:
-    for name, values in _below_names(form):
-        present = [value for value in values if not is_missing(value.encode())]
-        is_word = not is_missing(name.encode()) and not looks_like_number(name)
-        if is_word and len(present) > 1 and all(map(looks_like_number, present)):
-            return True
-    return False
+    rows = [row for row in form.rows if row != form.header]  # files that were joined repeat their header
+    recurring = [name in values for name, *values in zip(form.header or [], *rows, strict=False) if name]
+    return sum(recurring) >= len(recurring) / 2

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from ctrlab.describing.columns import FEW_BAD_ROWS, Column, Guess, example, percent
+from ctrlab.errors import DataError
 from ctrlab.logs.known_logs import LABEL_NAME, OUTCOME_NAME
 from ctrlab.logs.plain import BadRowError, parse_label
 
@@ -13,23 +14,51 @@ _EVENT_NAME = re.compile(r"(event|action|behaviou?r|interaction)(_(type|name))?|
 _YES = re.compile(r"y|yes|t|true|on|pos|positive|click|clicked|clk|success", re.I)
 _NO = re.compile(r"n|no|f|false|off|neg|negative|none|(no|not|non|un)[ _-]?\w+|view|imp|impression|skip(ped)?", re.I)
 _MOST_EVENTS = 8
+UNUSABLE_OUTCOME = "an outcome that cannot be a label"
 
 
 def guess_labels(columns: list[Column], chosen: list[Column]) -> dict[Column, Guess]:
     """The first label comes first. One `positive` holds for all, so an outcome that needs another is left out."""
-    named = chosen or sorted(filter(_rank, columns), key=_rank, reverse=True)
-    readable = {column: guess for column in named if (guess := _as_label(column, is_chosen=bool(chosen)))}
-    usable = [column for column in readable if chosen or _loses_few_rows(column, readable[column])]
+    if chosen:
+        return _as_chosen(chosen)
+    named = sorted(filter(_rank, columns), key=_rank, reverse=True)
+    readable = {column: guess for column in named if (guess := _as_label(column, is_chosen=False))}
+    usable = [column for column in readable if _loses_few_rows(column, readable[column])]
     if not usable:
-        return _by_values(columns) | _left_out(readable, [])
-    first = usable[0]
-    labels = [first]
-    for column in usable[1:]:
-        is_outcome = _rank(column) > 1 and not readable[column].bad_rows
-        if chosen or (is_outcome and _agree(readable[first], readable[column])):
-            labels.append(column)
-    guesses = {column: readable[column] for column in labels}
-    return guesses if chosen else guesses | _left_out(readable, labels)
+        return _left_out(readable) or _by_values(columns)
+    # Beside a column of 0 and 1, a count such as `clicks` is of the past.
+    first = min(usable, key=lambda column: _is_count(readable[column]))
+    guesses = {first: readable.pop(first)}
+    clicks = clicks_of(first, guesses[first])
+    for column, guess in readable.items():
+        if _is_outcome(column) and not guess.bad_rows and _agree(guesses[first], guess):
+            guesses[column] = _as_further_label(column, guess, clicks)
+    return guesses | _left_out({column: guess for column, guess in readable.items() if column not in guesses})
+
+
+def _as_chosen(columns: list[Column]) -> dict[Column, Guess]:
+    guesses = {}
+    for column in columns:
+        guess = _as_label(column, is_chosen=True)
+        if guess is None:
+            raise DataError(f"--label names {column.name.text}, which has no value in any sampled row")
+        first = next(iter(guesses.values()), guess)
+        if not _agree(first, guess):
+            raise DataError(
+                f"{column.name.text} is not written as {columns[0].name.text} is, and one `positive` holds for all "
+                "labels. Give --label one of them."
+            )
+        guesses[column] = guess
+    return guesses
+
+
+def _as_further_label(column: Column, guess: Guess, clicks: list[bool]) -> Guess:
+    pairs = Counter(zip(clicks, clicks_of(column, guess), strict=True))
+    if not pairs[True, True] and not pairs[False, False]:
+        return Guess.sure("ignore", "the opposite of the label")
+    if pairs[False, True] > pairs[True, True]:
+        guess.doubts.append("mostly where the first label is not; if it is known beforehand, it is sparse")
+    return guess
 
 
 def clicks_of(label: Column, guess: Guess) -> list[bool]:
@@ -63,23 +92,33 @@ def _loses_few_rows(column: Column, guess: Guess) -> bool:
     return None not in column.cells and column.share(guess.bad_rows) <= FEW_BAD_ROWS
 
 
+def _is_outcome(column: Column) -> bool:
+    """Beside a label, `class` or `target` may be anything."""
+    return _rank(column) > 1 and column.name.plain not in ("class", "y", "target", "response")
+
+
+def _is_count(guess: Guess) -> bool:
+    return guess.options.get("positive") == ">=1"
+
+
 def _agree(first: Guess, other: Guess) -> bool:
-    positive = first.options.get("positive")
-    return other.options.get("positive") == positive or (positive in ("1", ">=1") and not other.options)
+    """A column of 0 and 1 can go with one of -1 and 1."""
+    positives = {guess.options.get("positive", "1") for guess in (first, other)}
+    return len(positives) == 1 or (_is_count(first) and not other.options)
 
 
-def _left_out(readable: dict[Column, Guess], labels: list[Column]) -> dict[Column, Guess]:
+def _left_out(readable: dict[Column, Guess]) -> dict[Column, Guess]:
     """Outcomes that cannot be labels. A count such as `clicks` may be of the past, and stays a feature."""
     guesses = {}
     for column, guess in readable.items():
-        if column not in labels and _rank(column) > 1 and guess.options.get("positive") != ">=1":
+        if _rank(column) > 1 and not _is_count(guess) and (guess.bad_rows or _is_outcome(column)):
             if None in column.cells:
                 cause = "some files lack it"
             elif guess.bad_rows:
                 cause = f"{percent(column.share(guess.bad_rows))} of its rows have no valid value"
             else:
                 cause = "it is written differently from the first"
-            guesses[column] = Guess.unsure("ignore", f"an outcome, but no label, since {cause}")
+            guesses[column] = Guess.unsure("ignore", f"{UNUSABLE_OUTCOME}, since {cause}")
     return guesses
 
 
@@ -92,7 +131,7 @@ def _by_values(columns: list[Column]) -> dict[Column, Guess]:
         guess = _as_label(column, is_chosen=False) if 2 <= len(column.values) <= 3 and not is_flag else None
         if guess and not guess.doubts and _loses_few_rows(column, guess):
             binary[column] = guess
-    at_edges = [column for column in (own[0], own[-1], *own[1:2]) if column in binary]
+    at_edges = [column for column in (*own[:1], *own[-1:], *own[1:2]) if column in binary]
     if not at_edges and len(binary) != 1:
         return {}
     label = next(iter(at_edges or binary))

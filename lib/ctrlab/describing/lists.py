@@ -51,11 +51,11 @@ def share_vocabulary(column: Column, guess: Guess, sparse: list[Column]) -> None
             scores[other] = (is_named, overlap, is_evident)
     if scores:
         owner = max(scores, key=lambda other: scores[other])
-        guess.options["vocab"] = owner.name.text
+        guess.options["vocab"] = owner.name.called
         if scores[owner][2]:
-            guess.reasons.append(f"they also occur in {owner.name.text}")
+            guess.reasons.append(f"they also occur in {owner.name.called}")
         else:
-            guess.doubts.append(f"remove vocab unless they are values of {owner.name.text}")
+            guess.doubts.append(f"remove vocab unless they are values of {owner.name.called}")
 
 
 def _of_floats(column: Column) -> Guess:

@@ -56,6 +56,7 @@ _PREDICTION = re.compile(r"propensity(_score)?|pscore|action_prob|p_?(ctr|cvr)|p
 class Name:
     text: str  # as the file has it, or the position from 0
     is_given: bool = True  # false without a header
+    is_unique_if_bare: bool = True
 
     @cached_property
     def _typed(self) -> tuple[str, str]:
@@ -66,6 +67,11 @@ class Name:
     def bare(self) -> str:
         """Without the type of `rating:float`."""
         return self._typed[0]
+
+    @property
+    def called(self) -> str:
+        """In the settings, and so in the store."""
+        return self.bare if self.is_unique_if_bare else self.text
 
     @property
     def stated_type(self) -> str:

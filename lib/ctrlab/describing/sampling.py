@@ -1,13 +1,16 @@
-"""Some rows from all over a log. The cost does not grow with the log.
+"""Some rows from all over a log. Beyond a glance at each file, the cost does not grow with the log.
 
-Files are taken at even steps from the first to the last. Each gives a few runs of consecutive rows, spread over it, but
-an archive can only give its beginning.
+Files are taken at even steps from the first to the last, and so is any that has other columns. Each gives a few runs of
+consecutive rows. An archive or a row group can only be read from its beginning, so a large one is not seen to its end.
 """
 
-from collections.abc import Iterator, Sequence
+import itertools
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 
@@ -17,34 +20,49 @@ from ctrlab.describing.names import Name
 from ctrlab.errors import DataError
 from ctrlab.logs import parquet
 from ctrlab.logs.arrow import as_field, as_python
-from ctrlab.logs.detect import NoRowsError, check_width
-from ctrlab.logs.files import LogPath, file_size, folder_columns, is_parquet, is_plain_text, open_log, reading
+from ctrlab.logs.detect import NoRowsError, TextForm, check_width
+from ctrlab.logs.files import LogPath, folder_columns, reading
+from ctrlab.logs.files.glances import Glance, glances
 from ctrlab.logs.known_logs import column_names
-from ctrlab.logs.layout import MAX_LINE
 from ctrlab.logs.plain import BadRowError, split_fields
-
-Item = TypeVar("Item")
+from ctrlab.logs.samples import Extent, plain_lines, spread, unpacked_lines
+from ctrlab.util.threads import thread_count
 
 _MOST_FILES = 32
+_FEWEST_ROWS = 50  # of a run, however wide the table
+# These are for all the files together.
 _MOST_ROWS = 20_000
 _MOST_CELLS = 600_000
 _MOST_BYTES = 16 << 20  # of text
-_RUNS = 32  # in all the files together
-_FEWEST_ROWS = 50  # of a run, however wide the table
+_RUNS = 64
+_MOST_UNPACKED_BYTES = 64 << 20
+_MOST_DECODED_CELLS = 40_000_000
 
 
 @dataclass
 class FileSample:
     path: LogPath
+    size: int  # in bytes
     names: list[str]
     rows: list[Sequence[Cell]]
-    has_names: bool = True
-    has_header: bool | None = None  # None for Parquet
-    delimiter: str = ""
+    is_spread: bool  # over all of the file
+    form: TextForm | None = None  # None for Parquet
     arrow_types: dict[str, Any] = field(default_factory=dict)
     short_rows: int = 0  # which are in `rows`, padded
     broken_rows: int = 0  # which are not
     ends_filled: bool = True  # whether no line ends with an empty field
+
+    @property
+    def has_names(self) -> bool:
+        return self.form is None or self.form.has_names
+
+    @property
+    def delimiter(self) -> str | None:
+        return self.form and self.form.delimiter
+
+    @property
+    def has_header(self) -> bool | None:
+        return self.form and self.form.header is not None
 
 
 @dataclass
@@ -53,6 +71,7 @@ class LogSample:
     samples: list[FileSample]
     columns: list[Column]
     given_delimiter: str | None
+    given_header: bool | None
 
     @property
     def rows(self) -> int:
@@ -60,106 +79,113 @@ class LogSample:
 
 
 def sample_log(files: list[LogPath], delimiter: str | None, header: bool | None) -> LogSample:
-    chosen = _spread(files, _MOST_FILES)
-    samples = list(_samples(chosen, delimiter, header))
-    if not samples:  # most of Spark's files may be empty
-        samples = [sample for _, sample in zip(range(1), _samples(files, delimiter, header), strict=False)]
-    if not samples:
-        raise DataError(f"none of the {len(files)} files has any rows")
-    return LogSample(files, samples, as_columns(samples), delimiter)
-
-
-def _spread(items: Sequence[Item], most: int) -> list[Item]:
-    """With the first and the last."""
-    if len(items) <= most:
-        return list(items)
-    return [items[step * (len(items) - 1) // max(most - 1, 1)] for step in range(most)]
-
-
-def _samples(files: list[LogPath], delimiter: str | None, header: bool | None) -> Iterator[FileSample]:
-    share = 1 / min(len(files), _MOST_FILES)
-    for path in files:
+    chosen = _chosen(files)
+    samples = []
+    for file in glances(chosen, thread_count(None)):
+        share = 1 / len(chosen)
         try:
-            yield _parquet_sample(path, share) if is_parquet(path) else _text_sample(path, share, delimiter, header)
+            is_text = file.footer is None
+            samples.append(_text_sample(file, share, delimiter, header) if is_text else _parquet_sample(file, share))
         except NoRowsError:
             if len(files) == 1:
                 raise
+    if not samples:
+        raise DataError(f"none of the {len(files)} files has any rows")
+    return LogSample(files, samples, as_columns(samples), delimiter, header)
 
 
-def _rows_wanted(cells_in_a_row: float, share: float) -> int:
-    return max(int(min(_MOST_ROWS, _MOST_CELLS / cells_in_a_row) * share), _FEWEST_ROWS)
+def _chosen(files: list[LogPath]) -> list[LogPath]:
+    if len(files) <= _MOST_FILES:
+        return files
+    filled = []  # most of Spark's files may be empty
+    first_with: dict[Hashable, LogPath] = {}
+    for file in glances(files, thread_count(None)):
+        has_rows = b"\n" in file.head.strip() if file.footer is None else file.footer.num_rows
+        if has_rows:
+            filled.append(file.path)
+            first_with.setdefault(_header_of(file), file.path)
+    chosen = {*spread(filled, _MOST_FILES), *spread(list(first_with.values()), _MOST_FILES)}
+    return [path for path in files if path in chosen] or spread(files, _MOST_FILES)
 
 
-def _runs_wanted(rows: int, share: float) -> int:
-    return max(min(int(_RUNS * share), rows // _FEWEST_ROWS), 1)
+def _header_of(file: Glance) -> Hashable:
+    """Enough to tell files with different columns apart."""
+    if file.footer is not None:
+        return tuple(file.footer.schema.to_arrow_schema().names)
+    return file.head.lstrip().partition(b"\n")[0]
 
 
-def _text_sample(path: LogPath, share: float, delimiter: str | None, header: bool | None) -> FileSample:
-    form = guess_form(path, delimiter, header)
+def _extent(cells_in_a_row: float, share: float) -> Extent:
+    rows = max(int(min(_MOST_ROWS, _MOST_CELLS / cells_in_a_row) * share), _FEWEST_ROWS)
+    runs = max(min(int(_RUNS * share), rows // _FEWEST_ROWS), 1)
+    return Extent(rows, runs, int(_MOST_BYTES * share))
+
+
+def _text_sample(file: Glance, share: float, delimiter: str | None, header: bool | None) -> FileSample:
+    form = guess_form(file.path, delimiter, header)
     check_width(form.place, form.width)
-    names = column_names(form.header, form.width)
-    sample = FileSample(path, names, [], form.has_names, form.header is not None, form.delimiter)
+    size = file.fingerprint["bytes"]
+    extent = _extent(form.width, share)
+    if file.is_compressed:
+        lines, is_spread = unpacked_lines(file.path, form.start, int(_MOST_UNPACKED_BYTES * share), extent)
+    else:
+        lines = plain_lines(file.path, form.start, size, extent)
+        is_spread = True
+    sample = FileSample(file.path, size, column_names(form.header, form.width), [], is_spread, form)
     blank = b" \r\n\t" + form.delimiter.encode()
-    for line in _lines(path, form.start, _rows_wanted(form.width, share), share):
-        if not line.strip(blank):
-            continue
-        line = line.removesuffix(b"\n").removesuffix(b"\r")
-        fields = None
-        with suppress(BadRowError):
-            fields = split_fields(line, form.delimiter.encode(), form.quoted, form.spaced)
-        if fields is None or not 1 < len(fields) <= form.width:
-            sample.broken_rows += 1
-            continue
-        row = [field.decode(errors="replace") for field in fields]
-        if row == form.header:  # as where files were joined
-            sample.broken_rows += 1
-            continue
-        sample.ends_filled &= bool(row[-1])
-        if len(row) < form.width:
-            sample.short_rows += 1
-        sample.rows.append(row + [""] * (form.width - len(row)))
+    for line in lines:
+        if line.strip(blank):
+            _add_line(sample, form, line.removesuffix(b"\n").removesuffix(b"\r"))
     if not sample.rows:
-        raise DataError(f"{path}: no row has the {form.width} fields of the first line. Give --delimiter, or mend it.")
+        raise DataError(f"{form.place}: no row has its {form.width} fields. Give --delimiter, or mend the file.")
     return sample
 
 
-def _lines(path: LogPath, start: int, rows: int, share: float) -> Iterator[bytes]:
-    """A run that reaches the next one goes on into it, so a small file is read whole."""
-    runs = _runs_wanted(rows, share) if is_plain_text(path) else 1
-    size = file_size(path)
-    with open_log(path) as file, reading(path):
-        file.read(start)
-        for run in range(runs):
-            offset = start + (size - start) * run // runs
-            if run and offset > file.tell():
-                file.seek(offset - 1)
-                file.readline(MAX_LINE)
-            bytes_left = _MOST_BYTES * share / runs
-            for _ in range(rows // runs):
-                line = file.readline(MAX_LINE)
-                yield line
-                bytes_left -= len(line)
-                if not line or bytes_left < 0:
-                    break
+def _add_line(sample: FileSample, form: TextForm, line: bytes) -> None:
+    row = []
+    with suppress(BadRowError):
+        fields = split_fields(line, form.delimiter.encode(), form.quoted, form.spaced)
+        row = [field.decode(errors="replace") for field in fields]
+    is_header_again = row == form.header  # as where files were joined
+    if is_header_again or not 1 < len(row) <= form.width:
+        sample.broken_rows += 1
+        return
+    sample.ends_filled &= bool(row[-1])
+    sample.short_rows += len(row) < form.width
+    sample.rows.append(row + [""] * (form.width - len(row)))
 
 
-def _parquet_sample(path: LogPath, share: float) -> FileSample:
-    with reading(path), parquet.opened(path) as file:
-        schema = file.schema_arrow
-        check_width(path, len(schema))
-        groups = [group for group in range(file.num_row_groups) if file.metadata.row_group(group).num_rows]
-        if not groups:
-            raise NoRowsError(f"{path} has no rows")
-        first = file.metadata.row_group(groups[0])
-        cells = sum(first.column(position).num_values for position in range(first.num_columns))
-        wanted = _rows_wanted(cells / first.num_rows, share)
-        groups = _spread(groups, _runs_wanted(wanted, share))
-        batches = [next(file.iter_batches(wanted // len(groups), [group], use_threads=False)) for group in groups]
+def _parquet_sample(file: Glance, share: float) -> FileSample:
+    footer = file.footer
+    with reading(file.path), parquet.opened(file.path, metadata=footer) as reader:
+        schema = reader.schema_arrow
+    check_width(file.path, len(schema))
+    groups = [group for group in range(footer.num_row_groups) if footer.row_group(group).num_rows]
+    if not groups:
+        raise NoRowsError(f"{file.path} has no rows")
+    first = footer.row_group(groups[0])
+    cells_in_a_row = sum(first.column(at).num_values for at in range(first.num_columns)) / first.num_rows
+    extent = _extent(cells_in_a_row, share)
+    groups = spread(groups, extent.runs)
+    runs = extent.runs // len(groups)  # in each
+    run_rows = extent.rows // (runs * len(groups))
+    reach = int(_MOST_DECODED_CELLS * share / cells_in_a_row / len(groups))
     names = column_names(schema.names, len(schema))
-    rows: list[Sequence[Cell]] = []
-    for batch in batches:
-        rows += zip(*map(_cells, batch.columns), strict=True)
-    return FileSample(path, names, rows, arrow_types=dict(zip(names, schema.types, strict=True)))
+    sample = FileSample(file.path, file.fingerprint["bytes"], names, [], is_spread=True)
+    sample.arrow_types = dict(zip(names, schema.types, strict=True))
+    for group in groups:
+        rows = footer.row_group(group).num_rows
+        sample.is_spread &= rows <= reach or len(groups) > 3
+        wanted = spread(range(math.ceil(min(rows, reach) / run_rows) or 1), runs)
+        for batch in _runs_of_group(file, group, run_rows, wanted):
+            sample.rows += zip(*map(_cells, batch.columns), strict=True)
+    return sample
+
+
+def _runs_of_group(file: Glance, group: int, run_rows: int, wanted: list[int]) -> Iterator[pa.RecordBatch]:
+    with reading(file.path), parquet.opened(file.path, metadata=file.footer) as reader:
+        runs = itertools.islice(reader.iter_batches(run_rows, [group], use_threads=False), wanted[-1] + 1)
+        yield from (batch for run, batch in enumerate(runs) if run in wanted)
 
 
 def _cells(column: pa.Array) -> list[Cell]:
@@ -175,10 +201,12 @@ def as_columns(samples: list[FileSample]) -> list[Column]:
     in_folders = [folder_columns(sample.path) for sample in samples]
     own_names = dict.fromkeys(name for sample in samples for name in sample.names)
     folder_names = dict.fromkeys(name for values in in_folders for name in values)
+    bare_names = Counter(Name(name).bare for name in own_names | folder_names)
     columns = []
     for name in own_names | folder_names:
         is_given = any(sample.has_names for sample in samples) or name not in own_names
-        column = Column(Name(name, is_given), [], is_folder=name not in own_names)
+        is_unique = bare_names[Name(name).bare] == 1
+        column = Column(Name(name, is_given, is_unique), [], is_folder=name not in own_names)
         for sample, in_file, in_folder in zip(samples, in_files, in_folders, strict=True):
             column.cells += in_file.get(name) or [in_folder.get(name)] * len(sample.rows)
             column.arrow_type = column.arrow_type or sample.arrow_types.get(name)

@@ -36,7 +36,7 @@ def _single_roles(guesses: Guesses) -> list[str]:
     labels = guesses.with_role("label")
     if not labels:
         lines = [commented("", "Unsure: no label was found. Name it here, or give `ctrlab init` --label."), "# label:"]
-    elif len(labels) > 1 or "," in next(iter(labels)).name.text:
+    elif len(labels) > 1 or "," in next(iter(labels)).name.called:
         lines = ["label:", *(commented(f"  - {_name(column)}", _comment(guess)) for column, guess in labels.items())]
     else:
         lines = _single("label", labels)
@@ -51,8 +51,8 @@ def _single(role: str, columns: dict[Column, Guess]) -> list[str]:
 
 
 def _options(columns: dict[Column, Guess]) -> list[str]:
-    """The first column's hold for all."""
-    options = next((guess.options for guess in columns.values()), {})
+    """They hold for all the columns."""
+    options = next((guess.options for guess in columns.values() if guess.options), {})
     return [f"{key}: {inline(value)}" for key, value in options.items()]
 
 
@@ -94,4 +94,4 @@ def _comment(guess: Guess) -> str:
 
 
 def _name(column: Column) -> str:
-    return inline(column.name.text)
+    return inline(column.name.called)
