@@ -15,8 +15,20 @@ from store.days import EVENTS, day, prepare
 
 import ctrlab
 from ctrlab.training import checkpoints
-from ctrlab.training.metrics import auc, logloss
-from ctrlab.widedeep import Fields, Learner, Settings, WideDeep, fit, load, predict, score, score_labels, train
+from ctrlab.training.metrics import Scores, auc, logloss
+from ctrlab.widedeep import (
+    Fields,
+    Learner,
+    Settings,
+    WideDeep,
+    fit,
+    load,
+    predict,
+    score,
+    score_labels,
+    train,
+    training,
+)
 
 SETTINGS = Settings(epochs=2, batch_size=32, dim=3, hidden=(5,), deep_rate=0.01, checkpoint_every=2)
 FRAME = day(0, rows=200)
@@ -130,6 +142,17 @@ def test_each_label_has_its_own_scores(events, run):
         assert metrics["labels"][label] == pytest.approx({"auc": auc(*arguments), "logloss": logloss(*arguments)})
     assert metrics.items() >= metrics["labels"]["click"].items()
     assert all(epoch["logloss"] == epoch["labels"]["click"]["logloss"] for epoch in metrics["validation"])
+
+
+def test_all_labels_decide_the_best_epoch(events, tmp_path, monkeypatch):
+    losses = iter([(0.5, 0.5), (0.4, 0.7), (0.3, 0.9), (0.5, 0.5)])  # the last is for the test split
+
+    def made_up(*_):
+        return {label: Scores(None, loss) for label, loss in zip(["click", "buy"], next(losses), strict=True)}
+
+    monkeypatch.setattr(training, "score_labels", made_up)
+    metrics = train(events, tmp_path, replace(SETTINGS, epochs=9), quiet=True)
+    assert metrics["best_epoch"] == 1 and len(metrics["validation"]) == 3
 
 
 def test_each_head_learns_what_only_a_list_tells_of_its_label(tmp_path):

@@ -72,6 +72,12 @@ def in_words(metrics: dict[str, Any]) -> str:
     return "; ".join(f"{name} {Scores(**scores)}" for name, scores in metrics["labels"].items())
 
 
+def _loss_of_all_labels(epoch: dict[str, Any]) -> float:
+    if "labels" not in epoch:
+        return epoch["logloss"]
+    return sum(scores["logloss"] for scores in epoch["labels"].values())
+
+
 class _Training:
     def __init__(self, store: Store, out: Path, settings: Settings, together: bool, quiet: bool) -> None:
         self._store = store
@@ -165,7 +171,7 @@ class _Training:
     def _best_epoch(self) -> int:
         if not self._history:
             return 0
-        return min(self._history, key=lambda epoch: epoch["logloss"])["epoch"]
+        return min(self._history, key=_loss_of_all_labels)["epoch"]
 
     def _last_patient_epoch(self) -> int:
         return self._best_epoch() + self._settings.patience
@@ -183,7 +189,7 @@ class _Training:
         say(f"epoch {len(self._history)}: {seconds:.2f} s, validation {in_words(scores)}", self._quiet)
 
     def _score(self, split: str) -> dict[str, Any]:
-        """`auc` and `logloss` are those of the first label, which so decides the best epoch."""
+        """`auc` and `logloss` are those of the first label."""
         by_label = score_labels(self._model, self._splits[split], self._together)
         labels = {name: scores._asdict() for name, scores in by_label.items()}
         first = dict(next(iter(labels.values())))
