@@ -309,6 +309,13 @@ def test_init_says_of_a_remote_log_what_it_says_of_the_local_one(log, s3, local,
     assert capsys.readouterr().out == of_local
 
 
+def test_a_report_refuses_credentials_before_it_writes_anything(tmp_path, capsys):
+    assert cli.main(["report", f"s3://key:{SECRET}@logs/days", "--out", str(tmp_path / "report")]) == 1
+    message = capsys.readouterr().err
+    assert "in the environment" in message and "t0p" not in message
+    assert not (tmp_path / "report").exists()
+
+
 def test_urls_that_differ_only_in_their_query_are_two_files(web, tmp_path):
     store = ctrlab.prepare([f"{web.root}/days/day_10.csv?day={day}" for day in (1, 2)], tmp_path, **ROLES)
     assert store.manifest["file_rows"] == [20, 20]

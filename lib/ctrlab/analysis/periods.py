@@ -3,11 +3,9 @@
 A period may have no rows. Counting asks for the rows of one period after another, so they need not be in order of time.
 """
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,7 @@ from numpy.typing import NDArray
 
 from ctrlab.analysis.clock import HOURS_IN, Clock, hours_of
 from ctrlab.errors import UsageError
+from ctrlab.logs.files.paths import short_names
 from ctrlab.store import Store
 from ctrlab.store.views import count_below
 from ctrlab.util.checks import whole_number
@@ -142,9 +141,3 @@ def _files(store: Store) -> Periods:
         edges = edges[with_rows[0] : with_rows[-1] + 2]
         names = names[with_rows[0] : with_rows[-1] + 1]
     return Periods("file", names, edges)
-
-
-def short_names(paths: list[str]) -> list[str]:
-    """Without the folders that they share, since a profile is passed on."""
-    shared = os.path.commonpath([Path(path).absolute().parent for path in paths])
-    return [Path(path).absolute().relative_to(shared).as_posix() for path in paths]

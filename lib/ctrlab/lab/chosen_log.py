@@ -13,6 +13,7 @@ from ctrlab.logs import synth
 from ctrlab.logs.layout import LAYOUT_OPTIONS
 from ctrlab.store.manifest import read_manifest
 from ctrlab.util.files import PathLike, digest, local_path
+from ctrlab.util.urls import is_url, without_secrets
 
 # JSON, with `files` and `layout`. Only `make lab` sets it, and a report takes it from its kernels.
 LAB_LOG = "CTRLAB_LAB_LOG"
@@ -67,6 +68,8 @@ def _as_list(data: Any) -> list[str]:
 
 def absolute(log: str) -> str:
     """Before a pattern, the name of the current folder must not be taken for a part of it."""
+    if is_url(log):
+        return log
     path = local_path(log)
     here = os.getcwd() if os.path.lexists(path) else glob.escape(os.getcwd())
     return os.path.normpath(here / path)
@@ -74,6 +77,9 @@ def absolute(log: str) -> str:
 
 def require_log(log: str) -> None:
     """`prepare` would not say where it looked, and a notebook's folder is seldom the one that a reader expects."""
+    if is_url(log):
+        refuse_credentials(log)
+        return
     if os.path.expanduser(log).startswith("~"):
         raise DataError(f"{log}: no such home folder. Did you mean ~/{log[1:]}?")
     path = local_path(log)
@@ -84,6 +90,14 @@ def require_log(log: str) -> None:
     above = ".." / path
     remedy = f"Did you mean {above}?" if _is_found(above) else "Give a whole path, which may begin with ~."
     raise DataError(f"{log}: no such file, folder or pattern in {Path.cwd()}. {remedy}")
+
+
+def refuse_credentials(log: str) -> None:
+    if is_url(log) and without_secrets(log).lower() != log.lower():
+        raise UsageError(
+            f"the URL of {without_secrets(log)} has a user or a query, and notebooks are saved with their parameters. "
+            "Leave those out, and give any keys and endpoint in the environment."
+        )
 
 
 def _is_found(path: Path) -> bool:

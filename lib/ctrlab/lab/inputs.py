@@ -30,6 +30,7 @@ from ctrlab.store import Store
 from ctrlab.util.checks import whole_number
 from ctrlab.util.files import PathLike, digest, local_path, replacing
 from ctrlab.util.sockets import make_room_for_sockets
+from ctrlab.util.urls import is_url
 
 
 class Inputs:
@@ -146,7 +147,7 @@ class Inputs:
             return False
         names = {key: tuple(first["layout"][key]) for key in ("columns", "dense", "sparse")}  # lists, in JSON
         stored = Layout(**first["layout"] | names)
-        if stored != self.layout or not is_plain_text(first["path"]):
+        if stored != self.layout or is_url(first["path"]) or not is_plain_text(first["path"]):
             return False
         # Not blank, its numbers in plain digits, and no carriage return.
         plain_line = re.compile(rb"(?=\s*\S)(?:[-+.0-9eE]*+\t){%d}[^\r]*+" % len(stored.numbers))

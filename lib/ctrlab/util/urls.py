@@ -84,6 +84,10 @@ class Url:
         return secrets | set(map(unquote, secrets)) | (later._secrets() if later else set())
 
 
+def is_url(path: object) -> bool:
+    return bool(_START.match(str(path)))
+
+
 def without_secrets(path: object) -> str:
     """A local path stays as it is."""
     text = str(path)

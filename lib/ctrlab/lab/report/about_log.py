@@ -5,9 +5,9 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from ctrlab.analysis.periods import short_names
 from ctrlab.lab.kept_profile import kept_profile
 from ctrlab.lab.wording import in_backticks
+from ctrlab.logs.files.paths import short_names
 from ctrlab.store import Store
 
 _COPIED_FROM_MANIFEST = ("rows", "clicks", "labelled", "dense", "sparse", "fingerprint", "warnings")

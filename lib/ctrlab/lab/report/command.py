@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ctrlab.util.files import local_path
+from ctrlab.util.urls import is_url
 
 STORE_FOLDER = "advised"
 SYNTHETIC_LOG = "synthetic-rows.tsv"
@@ -17,11 +18,13 @@ _LINE_WIDTH = 72
 
 def paths_from_here(logs: Sequence[str]) -> list[str] | None:
     """None if one lies outside the current folder, as the way there would name the folders above it."""
-    paths = [os.path.relpath(local_path(log)) for log in logs]
+    paths = [log if is_url(log) else os.path.relpath(local_path(log)) for log in logs]
     return None if any(Path(path).parts[:1] == ("..",) for path in paths) else paths
 
 
 def _paths_from_their_folder(logs: Sequence[str]) -> list[str]:
+    if any(map(is_url, logs)):
+        return [log if is_url(log) else Path(log).name for log in logs]
     paths = [Path(os.path.abspath(local_path(log))) for log in logs]
     folder = Path(os.path.commonpath([path.parent for path in paths]))
     while glob.has_magic(str(folder)) and not folder.is_dir():  # the pattern covers folders too

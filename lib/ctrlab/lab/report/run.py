@@ -16,7 +16,7 @@ from typing import Any
 
 from ctrlab.errors import UsageError
 from ctrlab.lab import kernel, measure
-from ctrlab.lab.chosen_log import absolute
+from ctrlab.lab.chosen_log import absolute, refuse_credentials
 from ctrlab.lab.notebooks import Notebook, choose, parameters_for
 from ctrlab.lab.own_job.naming import FOLDER_VARIABLE, check_name
 from ctrlab.lab.page import OWN_FAILURE, PAGE_VARIABLE
@@ -29,6 +29,7 @@ from ctrlab.lab.report.redacting import Redactor
 from ctrlab.preparing import prepare
 from ctrlab.util.files import PathLike, local_path, write_json
 from ctrlab.util.sockets import short_temporary_folder
+from ctrlab.util.urls import is_url
 
 _PACKAGES = "ctrlab numba numpy torch pandas pyarrow polars h5py matplotlib papermill cupy-cuda12x cupy-cuda13x"
 _FIRST = (PROFILE_NOTEBOOK, PRICING_NOTEBOOK)  # the top of the front page is theirs
@@ -49,6 +50,8 @@ def make_report(
     notebooks = sorted(choose(only), key=lambda notebook: notebook.name not in _FIRST)
     _check_own_job(notebooks, typed)
     parameters = parameters_for(notebooks, preset, typed)
+    for log in logs:
+        refuse_credentials(log)
     if layout and not logs:
         raise UsageError("the layout options describe a log, and none was given")
     folder.refuse_to_overwrite(out, notebooks)
@@ -59,7 +62,7 @@ def make_report(
 
     started = time.perf_counter()
     store = prepare(logs, out / "prepared", **layout) if logs else None
-    given_paths = [*map(local_path, logs), *(notebook.path for notebook in notebooks)]
+    given_paths = [*(local_path(log) for log in logs if not is_url(log)), *(notebook.path for notebook in notebooks)]
     redactor = Redactor(out, store, [path.parent for path in given_paths])
     report: folder.Report = {
         "version": folder.VERSION,

@@ -51,7 +51,7 @@ def is_folder(path: LogFile) -> bool:
 
 
 def short_names(paths: Sequence[LogPath | str]) -> list[str]:
-    """Without the folders that they share."""
+    """Without the folders that they share, which say nothing of one file and may be private."""
     parts = [str(path).split("/") for path in paths]
     levels = zip(*(its_parts[:-1] for its_parts in parts), strict=False)
     shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))

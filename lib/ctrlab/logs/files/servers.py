@@ -37,6 +37,7 @@ class Server:
         self.url = url
         self._client: Client | None = None
         self._connecting = threading.Lock()
+        self._asking: dict[str, threading.Lock] = {}
         self._entries: dict[str, Entry | None] = {}
         self._listings: dict[str, dict[str, Entry]] = {}
         self.read_end = lru_cache(_ENDS_KEPT)(self.read)
@@ -50,11 +51,12 @@ class Server:
         folder, _, name = place.rpartition("/")
         if place not in self._entries and folder in self._listings:
             return self._listings[folder].get(name)
-        if place not in self._entries:
-            try:
-                self._entries[place] = self.info(place)
-            except MissingError:
-                self._entries[place] = None
+        with self._asking.setdefault(place, threading.Lock()):  # many folders have the same ones above them
+            if place not in self._entries:
+                try:
+                    self._entries[place] = self.info(place)
+                except MissingError:
+                    self._entries[place] = None
         return self._entries[place]
 
     def may_look_for(self, place: str) -> bool:
