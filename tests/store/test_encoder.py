@@ -247,6 +247,27 @@ def test_a_store_of_format_1_gives_a_batch_of_four_fields(tmp_path):
         assert_same(store.encoder(frame.to_dict("records")), store[:])
 
 
+@pytest.mark.parametrize(("dense", "sparse"), [("int_", "cat_"), ("I", "C")])
+def test_rows_have_the_logs_names_where_the_store_has_criteos(tmp_path, dense, sparse):
+    names = ["label", *(f"{dense}{at}" for at in range(13)), *(f"{sparse}{at}" for at in range(26))]
+    frame = pd.read_csv(ctrlab.synth(tmp_path / "log.tsv", 50), sep="\t", names=names, dtype=str)
+    frame.to_csv(tmp_path / "log.csv", index=False)
+    store = prepare(tmp_path / "log.csv", tmp_path / "store")
+    assert store.dense_names[0] == "I1"
+    store.encoder.save(tmp_path / "encoder")
+    for rows in (frame, frame.to_dict("records"), pa.Table.from_pandas(frame)):
+        assert_same(ctrlab.Encoder.load(tmp_path / "encoder")(rows), store[:])
+
+
+@pytest.mark.parametrize(
+    "options", [{"label": "y", "sparse": ["user"]}, {"label": "y:float", "sparse": ["user:token"]}]
+)
+def test_a_name_with_a_type_answers_to_both_its_forms(tmp_path, label, sparse):
+    (tmp_path / "log.inter").write_text("user:token\ty:float\nann\t1\nbo\t0\n")
+    store = prepare(tmp_path / "log.inter", tmp_path / "store", label=label, sparse=[sparse])
+    assert_same(store.encoder([{"user": "ann", "y": 1}, {"user:token": "bo", "y:float": 0}]), store[:])
+
+
 def test_a_view_and_a_concat_have_the_encoder_of_their_kind(store, tmp_path):
     for number, whole in enumerate([store.plain(), ctrlab.concat([store]), ctrlab.concat([store.plain()])]):
         whole.encoder.save(tmp_path / str(number))

@@ -34,7 +34,7 @@ ColumnChoice = str | Iterable[str | int] | None
 
 ROLES = ("label", "dense", "sparse", "ignore")
 _RANGE = re.compile(r"(\d{1,5})-(\d{1,5})")
-_TYPED_NAME = re.compile(r"(.+):\w+")  # as in RecBole's `rating:float`
+TYPED_NAME = re.compile(r"(.+):\w+")  # as in RecBole's `rating:float`
 
 
 class NoSuchColumnError(DataError):
@@ -114,6 +114,7 @@ class RoleOptions:
         self.first_place = ""  # where the first file names its columns
         self.own_names: dict[str, None] = {}  # of all the files
         self.warned_of: set[str] = set()  # so that a doubt is told for one file, and not for each
+        self.names_given: dict[str, str] = {}  # what a name in a header became, in the first file that has it
 
     @property
     def _all(self) -> list[str]:
@@ -142,7 +143,7 @@ class RoleOptions:
         if header is None:
             return None
         called = {*self._all, *self.mentioned, *known} - {name.strip() for name in header}
-        typed = [_TYPED_NAME.fullmatch(name.strip()) for name in header]
+        typed = [TYPED_NAME.fullmatch(name.strip()) for name in header]
         return [match[1] if match and match[1] in called else name for name, match in zip(header, typed, strict=True)]
 
 
@@ -153,7 +154,9 @@ def assign_roles(header: list[str] | None, rows: list[list[str]], options: RoleO
         layout = _inherit(sample, options, options.inherited)
     else:
         layout = _recognise(sample, options) or _bare(sample)
-    return _with_options(layout, sample, options)
+    layout = _with_options(layout, sample, options)
+    options.names_given = dict(zip(header or [], layout.columns, strict=False)) | options.names_given
+    return layout
 
 
 def _bare(sample: Sample) -> Layout:

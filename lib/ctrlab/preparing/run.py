@@ -133,6 +133,7 @@ def prepare(
         if client is not None and part_bytes == PART_BYTES:
             part_bytes = cluster_part_bytes(sources)
         run = _Run(sources, matched.description, out, settings, base, part_bytes, threads, client, quiet, sync)
+        run.renamed = {own: name for own, name in wanted.names_given.items() if own != name}
         claim.take()
         with announcing_compilation(quiet):
             store = None if force else run.reuse()
@@ -175,6 +176,7 @@ class _Run:
     quiet: bool
     sync: bool
     crcs: dict[Path, int] = field(default_factory=dict)  # of the files written so far
+    renamed: dict[str, str] = field(default_factory=dict)  # served rows have the header's names, not the store's
 
     def reuse(self) -> Store | None:
         """The store in the folder, if this run would only write it again and it shows no damage."""
@@ -205,6 +207,8 @@ class _Run:
             draft = scratch / "store"
             parsed = self._parse(parts, scratch, draft / "bad_rows.jsonl")
             contents = self._recipe_facts | self._totals(parsed)
+            if self.renamed:
+                contents["renamed"] = self.renamed
 
             split, contents["splits"] = self._split(parsed, scratch, draft)
             if split is not None and self.settings.counts_tokens(self.base):

@@ -14,6 +14,7 @@ from ctrlab.errors import DataError
 from ctrlab.logs.description import Description, bin_name, element_names
 from ctrlab.logs.events import Columns, Events
 from ctrlab.logs.keys import Ids, Keys, decimal_text, strings_of
+from ctrlab.logs.roles import TYPED_NAME
 from ctrlab.store.batch import Ragged
 from ctrlab.store.manifest import column_setting
 from ctrlab.store.serving import served_rows
@@ -71,6 +72,8 @@ class Encoder:
         A feature that a row lacks is missing. The label, the weight and the time are None if no row has them.
         """
         rows = served_rows.as_dicts_or_table(rows)
+        if self._other_names:
+            rows = served_rows.renamed(rows, self._other_names)
         encoded = Encoded(self.description, len(rows))
         is_few_dicts = isinstance(rows, list) and 0 < len(rows) <= MOST_ROWS and can_be_read()
         left = self._dict_reader.read(rows, encoded) if is_few_dicts else None
@@ -104,6 +107,16 @@ class Encoder:
     def _wanted(self) -> set[str]:
         description = self.description
         return {*self._features, *description.labels, *filter(None, [description.weight, description.time])}
+
+    @cached_property
+    def _other_names(self) -> dict[str, str]:
+        """The log's own, where the store renamed a column, and `rating` for `rating:float`."""
+        typed = filter(None, map(TYPED_NAME.fullmatch, self._wanted))
+        taken = {*self.vocab.log_columns, *self._wanted}
+        names = {match[1]: match[0] for match in typed if match[1] not in taken}
+        names |= self.vocab.manifest.get("renamed", {})
+        matters = any(own in self._wanted or name in self._wanted for own, name in names.items())
+        return names if matters else {}
 
     def _fill(self, encoded: Encoded, wanted: Description, columns: dict[str, Values]) -> None:
         """The general road, for the columns of `wanted`."""

@@ -49,6 +49,7 @@ def write_encoder(folder: Path, vocab: "Vocab", reading: dict[str, Any]) -> None
                 "description": vocab.description.to_json(),
                 "sparse": vocab.description.sparse_names,
                 "columns": vocab.log_columns,
+                "renamed": vocab.manifest.get("renamed", {}),
                 "reading": reading,
                 "vocab": vocab.facts | {"counted": [], FROM_ENCODER: True},
                 "crc32": folder_crcs(data, {}),

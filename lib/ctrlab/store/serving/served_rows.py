@@ -63,6 +63,21 @@ def as_dicts_or_table(rows: Any) -> Any:
     return list(rows)
 
 
+def renamed(rows: Any, names: Mapping[str, str]) -> Any:
+    """With some columns under other names. A column that had such a name already gives way."""
+    if isinstance(rows, list):
+        return [_renamed_row(row, names) if isinstance(row, Mapping) else row for row in rows]
+    own_names = rows.column_names if isinstance(rows, pa.Table) else list(map(str, rows.columns))
+    taken = {names[name] for name in own_names if name in names}
+    new_names = [names.get(name, f"{name}_" if name in taken else name) for name in own_names]
+    return rows.rename_columns(new_names) if isinstance(rows, pa.Table) else rows.set_axis(new_names, axis=1)
+
+
+def _renamed_row(row: Mapping[Any, Any], names: Mapping[str, str]) -> Mapping[Any, Any]:
+    moved = {names[name]: value for name, value in row.items() if name in names}
+    return {name: value for name, value in row.items() if name not in names} | moved if moved else row
+
+
 def columns_of(rows: Any, wanted: Collection[str], features: Collection[str]) -> dict[str, Values]:
     """Those of the wanted columns that the rows have. They are what `as_dicts_or_table` gave."""
     if isinstance(rows, list):
