@@ -345,13 +345,14 @@ def test_what_is_not_rows_of_this_log_is_refused(store, rows, message):
 
 
 def test_a_number_stands_for_the_token_that_the_log_spelled_it_as(tmp_path):
-    lines = ["1,007,1.50,TRUE,11", "0,007,1.50,TRUE,11.0", "0,07,+2,FALSE,11.0", "1,-0,1e-05,FALSE,12.0"]
+    lines = ["1,007,1.50,TRUE,11", "0,007,1.0047882E7,TRUE,11.0", "0,07,+2,FALSE,11.0", "1,-0,1e-05,FALSE,12.0"]
     (tmp_path / "log.csv").write_text("\n".join(["click,zip,size,flag,both", *lines]))
     store = prepare(tmp_path / "log.csv", tmp_path / "store", sparse=["zip", "size", "flag", "both"])
     rows = [{"zip": 7, "size": 1.5, "flag": True, "both": 11.0}, {"zip": 0, "size": 2, "flag": False, "both": 12}]
     rows += [{"zip": "7", "size": 0.00001, "flag": "true", "both": "11.0"}]
     ids = store.encoder(rows).sparse
     tokens = [store.vocab[name].decode(ids[:, at]) for at, name in enumerate(store.sparse_names)]
+    assert store.vocab["size"].decode(store.encoder({"size": 10047882}).sparse[:, 1]) == ["1.0047882E7"]
     assert tokens == [
         ["007", "-0", "<unknown>"],
         ["1.50", "+2", "1e-05"],

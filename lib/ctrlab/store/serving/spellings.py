@@ -1,8 +1,8 @@
 """Which token a number or a boolean stands for, when the log was text that spelled it in a way of its own.
 
-pandas writes `11.0` and `True`, and reads `007` as 7. Such values come back as numbers and booleans, whose *usual*
-spellings are `11`, `true` and `7`. Where a vocabulary lacks the usual spelling, the value stands for the most common
-token that reads as it. Text is never respelled.
+pandas writes `11.0` and `True`, Spark `1.0047882E7`, and people `007`. They come back as numbers and booleans, whose
+*usual* spellings are `11`, `true`, `10047882` and `7`. Where a vocabulary lacks the usual spelling, the value stands
+for a common token that reads as it. Text is never respelled.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ from ctrlab.store.vocab import UNKNOWN, Column
 _TRUTH = r"(?i)^(true|false)$"
 _PADDED_INTEGER = r"^(\+\d+|-?0\d+|-0|[+-]?\d+\.0*)$"
 _DIGITS_THAT_COUNT = r"^(?:\+?(-?)0*([1-9]\d*)|[+-]?0*(0))(?:\.0*)?$"  # of such an integer
-_FRACTION = r"^[+-]?(\d*\.\d*[1-9]\d*|\d+(\.\d*)?[eE][+-]\d{1,2})$"
+_FRACTION = r"^[+-]?(\d*\.\d*[1-9]\d*|\d+(\.\d*[eE][+-]?|[eE][+-])\d{1,2})$"  # 12e34 is more likely a hash
 
 
 class Spellings:
