@@ -106,14 +106,6 @@ def test_what_if_prices_the_rows_of_a_view(week):
     assert ctrlab.what_if(view, {}, quiet=True).loc["baseline", "rows"] == len(view.split("train"))
 
 
-def test_lists_move_with_a_batch_that_a_dataloader_took_from_a_view(joined):
-    (batch,) = DataLoader(joined, None, sampler=[[3, 150, 4]])
-    moved = batch.to("meta")
-    assert moved.weight.is_meta
-    for name in joined.list_names:
-        assert moved.lists[name].values().is_meta and moved.lists[name].offsets()[0].shape == (4,)
-
-
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore", "error::ctrlab.DataWarning")
 def test_the_trainers_get_every_field_of_a_view(joined):

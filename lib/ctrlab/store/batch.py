@@ -46,11 +46,7 @@ class Ragged:
         return [values[start:stop] for start, stop in pairwise(self._offsets.tolist())]
 
     def to(self, device: Any, non_blocking: bool | None = None) -> "Ragged":
-        """As tensors. A DataLoader over a store makes tensors of a batch's other arrays, and cannot reach these."""
-        import torch
-
-        parts = (torch.as_tensor(part) for part in (self._values, self._offsets))
-        return Ragged(*(_moved(part, device, non_blocking) for part in parts))
+        return Ragged(_moved(self._values, device, non_blocking), _moved(self._offsets, device, non_blocking))
 
     def pin_memory(self) -> "Ragged":
         """What `DataLoader(pin_memory=True)` calls."""
@@ -74,9 +70,7 @@ class EventBatch(NamedTuple):
     lists: Any = None  # a `Ragged` for each list's name
 
     def to(self, device: Any, non_blocking: bool | None = None) -> "EventBatch":
-        """With its tensors on that device, those of its lists too. A batch of NumPy arrays stays as it is."""
-        if isinstance(self.row, np.ndarray):
-            return self
+        """With its tensors on that device, those of its lists too. NumPy arrays stay as they are."""
         return EventBatch(*(_moved(field, device, non_blocking) for field in self))
 
 
