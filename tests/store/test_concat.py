@@ -1,5 +1,6 @@
 """Joining stores that differ. test_views.py has those that are alike."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from store.days import EVENTS, PLAIN, assert_holds, cells, day, prepare
@@ -18,9 +19,9 @@ def monday(tmp_path):
     [
         ({}, "ids of user stand for other tokens"),
         ({"buckets": 50}, "ids of user stand for other tokens"),
-        ({"label": "buy"}, "labels: (buy against click|click against buy)"),
-        ({"dense": ["price"]}, "dense columns: (age against price|price against age)"),
-        ({"sparse": ["item", "user", "id"]}, "sparse columns: .*id"),
+        ({"label": "buy"}, "labels: (?=.*only monday has click)(?=.*only tuesday has buy)"),
+        ({"dense": ["price"]}, "dense columns: only monday has age. "),
+        ({"sparse": ["item", "user", "id"]}, "sparse columns: only tuesday has id. "),
     ],
 )
 def test_a_difference_is_named_and_the_remedy_works(monday, tmp_path, changes, message):
@@ -65,6 +66,21 @@ def test_a_day_may_lack_the_weight_or_a_kept_column(tmp_path, lacking):
     for rows in (slice(None, None, -7), slice(130, 135), slice(0)):
         assert_holds(joined, twin, rows)
     assert joined.encoder({"tags": ["t1"]}).lists["tags"].tolist() == [joined.vocab["tags"].encode(["t1"]).tolist()]
+
+
+@pytest.mark.parametrize(
+    ("ids", "expected"),
+    [(np.int32(7), [2**62 + 1, 7]), (7.0, [str(2**62 + 1), "7"]), ("007", [str(2**62 + 1), "007"])],
+    ids=str,
+)
+def test_a_kept_column_of_two_types_is_joined_as_in_one_log(tmp_path, ids, expected):
+    options = {"label": "click", "dense": ["age"], "keep": ["id"], "quiet": True, "sync": False}
+    logs = [tmp_path / "first.parquet", tmp_path / "second.parquet"]
+    for log, value in zip(logs, (2**62 + 1, ids), strict=True):
+        day(0)[["click", "age"]].assign(id=value).to_parquet(log)
+    joined = ctrlab.concat(ctrlab.prepare(log, tmp_path / log.stem, **options) for log in logs)
+    assert joined.to_pandas([0, -1])["id"].tolist() == expected
+    assert joined.to_pandas().equals(ctrlab.prepare(logs, tmp_path / "both", **options).to_pandas())
 
 
 @pytest.mark.parametrize(("lacking", "role"), [("ts", "time"), ("buy", "labels")])

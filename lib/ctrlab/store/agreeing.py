@@ -1,10 +1,6 @@
 """Whether stores can be joined: their columns must mean the same, and their ids must stand for the same tokens."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
-
-import numpy as np
-import pyarrow as pa
 
 from ctrlab.errors import UsageError
 from ctrlab.logs.description import Description
@@ -19,16 +15,18 @@ if TYPE_CHECKING:
 def require_columns_of(latest: "Store", part: "Store") -> None:
     ours = _roles(latest.description)
     for role, names in _roles(part.description).items():
-        if names == ours[role]:
-            continue
-        # A long list is cut, so it must begin with what differs.
-        theirs = [name for name in names if name not in ours[role]] or names
-        other = [name for name in ours[role] if name not in names] or ours[role]
-        raise UsageError(
-            f"{part.path} and {latest.path} cannot be joined, as they differ in their {role}: "
-            f"{few(theirs, 8) or 'none'} against {few(other, 8) or 'none'}. "
-            f"{_remedy(latest, part)}"
-        )
+        if names != ours[role]:
+            phrases = [_only_in(part, names, ours[role]), _only_in(latest, ours[role], names)]
+            difference = ", and ".join(filter(None, phrases)) or f"{few(names, 8)} against {few(ours[role], 8)}"
+            raise UsageError(
+                f"{part.path} and {latest.path} cannot be joined, as they differ in their {role}: {difference}. "
+                f"{_remedy(latest, part)}"
+            )
+
+
+def _only_in(store: "Store", names: list[str], others: list[str]) -> str | None:
+    own = [name for name in names if name not in others]
+    return f"only {store.path.name} has {few(own, 8)}" if own else None
 
 
 def _remedy(latest: "Store", part: "Store") -> str:
@@ -67,14 +65,3 @@ def _extends(later: Vocab, earlier: Vocab, name: str) -> bool:
     if ours.buckets or later.fingerprint == earlier.fingerprint:
         return True
     return ours.tokens[: len(theirs)].equals(theirs.tokens)
-
-
-def kept_schema(parts: Sequence["Store"]) -> pa.Schema:
-    schemas = [part._records.kept(np.empty(0, np.int64)).schema for part in parts if part.description.keep]
-    try:
-        return pa.unify_schemas(schemas, promote_options="permissive")
-    except pa.ArrowException as error:
-        raise UsageError(
-            f"the stores cannot be joined, as a kept column has another type in one of them ({error}). "
-            "Prepare them from files of one format."
-        ) from None

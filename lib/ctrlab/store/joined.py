@@ -6,6 +6,7 @@ vocabulary, whose ids all the others' are among.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from numpy.typing import NDArray
 
 from ctrlab.logs.description import Description
 from ctrlab.shuffle import RowNumbers
-from ctrlab.store.agreeing import kept_schema, require_columns_of, require_vocabulary_of
+from ctrlab.store.agreeing import require_columns_of, require_vocabulary_of
 from ctrlab.store.batch import Batch, EventBatch, Ragged
 from ctrlab.store.gather import SLACK, gather_items, group_by_part
+from ctrlab.store.kept import common_schema, in_schema
 from ctrlab.store.manifest import SPLIT_NAMES, Manifest
 from ctrlab.store.token_files import arrow_integers
 from ctrlab.store.views import Mask, count_below
@@ -37,8 +39,6 @@ class Joined:
         weight = next(filter(None, (part.description.weight for part in parts)), None)
         keep = tuple(dict.fromkeys(name for part in (self.latest, *parts) for name in part.description.keep))
         self.description: Description = replace(self.latest.description, weight=weight, keep=keep)
-        if self.description.keep:
-            self._kept_schema = kept_schema(parts)
         self._starts = np.cumsum([0, *map(len, parts)])
         self._is_weighted = any(getattr(part[:0], "weight", None) is not None for part in parts)
         self.has_events: bool = any(part._has_events for part in parts)
@@ -85,13 +85,19 @@ class Joined:
 
     def kept(self, rows: RowNumbers) -> pa.Table:
         shares, back = self._share_out(rows)
-        tables = [self._kept_schema.empty_table()]  # so that a part's rows are null in the columns that it lacks
+        batches = []
         for part, positions in shares:
             if part.description.keep:
-                tables.append(part._records.kept(part._in_whole_log(positions)))
+                batches += part._records.kept(part._in_whole_log(positions)).to_batches()
             else:
-                tables.append(pa.table({self.description.keep[0]: pa.nulls(len(positions))}))
-        return pa.concat_tables(tables, promote_options="permissive").take(arrow_integers(back))
+                batches.append(pa.record_batch({self.description.keep[0]: pa.nulls(len(positions))}))
+        schema = self._kept_schema
+        return pa.Table.from_batches([in_schema(batch, schema) for batch in batches], schema).take(arrow_integers(back))
+
+    @cached_property
+    def _kept_schema(self) -> pa.Schema:
+        no_rows = np.empty(0, np.int64)
+        return common_schema(part._records.kept(no_rows).schema for part in self.parts if part.description.keep)
 
     def will_read(self, ranges: Iterable[tuple[int, int]], with_items: bool) -> None:
         edges = np.array(list(ranges), np.int64).reshape(-1, 2)

@@ -1,11 +1,18 @@
-"""The columns that a store keeps as the log has them, such as a row's id. No batch holds them."""
+"""The columns that a store keeps as the log has them, such as a row's id. No batch holds them.
 
+A column keeps the type that its files give it. Where files or joined stores differ, it becomes int64 if all are
+integers, and else text.
+"""
+
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ctrlab.errors import DataError
+from ctrlab.logs.arrow import as_text
 from ctrlab.store.manifest import damaged
 from ctrlab.store.token_files import arrow_integers
 
@@ -45,3 +52,35 @@ class Kept:
         except pa.ArrowException as error:
             raise damaged(self._file, f"has unsound values ({error})") from None
         return self._batches[number]
+
+
+def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
+    types: dict[str, set[pa.DataType]] = {}
+    for schema in schemas:
+        for field in schema:
+            types.setdefault(field.name, set()).add(field.type)
+    return pa.schema({name: _common_type(found - {pa.null()}) for name, found in types.items()})
+
+
+def in_schema(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """A column that the batch lacks is null."""
+    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+    cast = [_as_field(columns.get(field.name, pa.nulls(len(batch))), field) for field in schema]
+    return pa.record_batch(cast, schema=schema)
+
+
+def _common_type(types: set[pa.DataType]) -> pa.DataType:
+    if len(types) == 1 and pa.string() not in types:
+        return next(iter(types))
+    are_integers = bool(types) and all(map(pa.types.is_integer, types)) and pa.uint64() not in types
+    return pa.int64() if are_integers else pa.large_string()
+
+
+def _as_field(column: pa.Array, field: pa.Field) -> pa.Array:
+    if column.type == field.type:
+        return column
+    try:
+        return as_text(column) if field.type == pa.large_string() else column.cast(field.type)
+    except pa.ArrowException:
+        message = f"the files give {field.name} types that cannot be joined, such as {column.type}"
+        raise DataError(f"{message}. Leave it out of --keep.") from None
