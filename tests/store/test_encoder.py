@@ -259,9 +259,7 @@ def test_rows_have_the_logs_names_where_the_store_has_criteos(tmp_path, dense, s
         assert_same(ctrlab.Encoder.load(tmp_path / "encoder")(rows), store[:])
 
 
-@pytest.mark.parametrize(
-    "options", [{"label": "y", "sparse": ["user"]}, {"label": "y:float", "sparse": ["user:token"]}]
-)
+@pytest.mark.parametrize(("label", "sparse"), [("y", "user"), ("y:float", "user:token")])
 def test_a_name_with_a_type_answers_to_both_its_forms(tmp_path, label, sparse):
     (tmp_path / "log.inter").write_text("user:token\ty:float\nann\t1\nbo\t0\n")
     store = prepare(tmp_path / "log.inter", tmp_path / "store", label=label, sparse=[sparse])
