@@ -20,6 +20,7 @@ from ctrlab.training.metrics import auc
 from ctrlab.widedeep import Scorer, Settings, learning, load, predict, predict_log, predicting, train
 
 SETTINGS = Settings(epochs=1, batch_size=32, dim=3, hidden=(5,), deep_rate=0.02)
+ROLES = EVENTS | {"bins": {"price": 4}, "buckets": {"user": 8}, "split": "8:1:1"}
 SCORES = ["score_click", "score_buy"]
 LATER = day(1)  # with tokens that the model has not seen
 AS_TEXT = LATER.assign(tags=LATER.tags.map("|".join), history=LATER.history.map("|".join))
@@ -27,8 +28,7 @@ AS_TEXT = LATER.assign(tags=LATER.tags.map("|".join), history=LATER.history.map(
 
 @pytest.fixture(scope="module")
 def events(tmp_path_factory):
-    options = EVENTS | {"bins": {"price": 4}, "buckets": {"user": 8}, "split": "8:1:1"}
-    return prepare(day(0, rows=200), tmp_path_factory.mktemp("events") / "store", **options)
+    return prepare(day(0, rows=200), tmp_path_factory.mktemp("events") / "store", **ROLES)
 
 
 @pytest.fixture(scope="module")
@@ -151,6 +151,9 @@ def test_a_run_without_its_encoder_names_remedies_that_work(events, run, expecte
     older = shutil.copytree(run, log.parent / "older", ignore=shutil.ignore_patterns("encoder"))
     assert command(older, log, "--out", "scores.parquet") == 1
     assert "as --store" in capsys.readouterr().err
+    other_bins = prepare(day(0, rows=200).assign(price=range(200)), log.parent / "other", **ROLES)
+    assert command(older, log, "--out", "scores.parquet", "--store", other_bins.path) == 1
+    assert "other columns or tokens" in capsys.readouterr().err
     assert command(older, log, "--out", "scores.parquet", "--store", events.path) == 0
     assert_scores("scores.parquet", expected)
     train(events, older, SETTINGS, quiet=True)

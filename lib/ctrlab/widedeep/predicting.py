@@ -28,7 +28,7 @@ from ctrlab.util.files import PathLike, local_path, locked, remove_drafts, repla
 from ctrlab.util.progress import progress
 from ctrlab.widedeep.learning import in_order, probabilities_of, require_finite
 from ctrlab.widedeep.model import WideDeep
-from ctrlab.widedeep.saved import load, load_encoder
+from ctrlab.widedeep.saved import load_with_encoder
 
 _BATCHES_A_ROW_GROUP = 32
 _SKIPPED = b"ctrlab.skipped"  # in the file's metadata: how many bad rows have no score. It also marks the file as ours
@@ -60,8 +60,7 @@ def predict_log(
     """
     out = local_path(out)
     _require_place(out)
-    encoder = load_encoder(run, store)
-    model = load(run, encoder)
+    model, encoder = load_with_encoder(run, store)
     reading: dict[str, Any] = dict(keep=keep, ignore=ignore, delimiter=delimiter, header=header, on_bad_row=on_bad_row)
     with _workspace(out) as work:
         with warnings.catch_warnings():

@@ -24,6 +24,7 @@ from ctrlab.widedeep.model import Fields, WideDeep
 MODEL = "model.npz"  # the best epoch's weights
 CHECKPOINT = "checkpoint.npz"  # all that continuing needs
 ENCODER = "encoder"  # a folder
+_GIVE_STORE = "give the store that it was trained on as --store"
 _RECORD_NAMES = "To record the names, repeat the `ctrlab train` command that made it, on the store that it used"
 
 
@@ -40,19 +41,26 @@ def load(out: PathLike, source: Any) -> WideDeep:
     return model
 
 
-def load_encoder(out: PathLike, store: Store | PathLike | None = None) -> Encoder:
-    """That of the run in `out`, or of the store if one is given."""
+def load_with_encoder(out: PathLike, store: Store | PathLike | None = None) -> tuple[WideDeep, Encoder]:
+    """The best model of the run in `out`, and the run's encoder, or the store's if one is given."""
     folder = local_path(out)
     if not (folder / MODEL).is_file():
         raise DataError(f"{folder} has no {MODEL}: give the folder of a `ctrlab train` that has finished an epoch")
     if store is not None:
-        return (store if isinstance(store, Store) else Store(store)).encoder
-    if not (folder / ENCODER).exists():
+        encoder = (store if isinstance(store, Store) else Store(store)).encoder
+    elif (folder / ENCODER).exists():
+        encoder = Encoder.load(folder / ENCODER)
+    else:
         raise UsageError(
-            f"the run in {folder} was saved without its encoder: give the store that it was trained on as --store. "
+            f"the run in {folder} was saved without its encoder: {_GIVE_STORE}. "
             "To add the encoder, repeat the `ctrlab train` command that made it"
         )
-    return Encoder.load(folder / ENCODER)
+    try:
+        return load(folder, encoder), encoder
+    except UsageError as error:  # its remedy is for a log, and here the log plays no part
+        raise UsageError(
+            f"the model in {folder} has other columns or tokens than {encoder.vocab.path}: {_GIVE_STORE}"
+        ) from error
 
 
 def has_encoder_for(out: Path, schema: Schema) -> bool:

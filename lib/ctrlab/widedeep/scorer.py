@@ -9,7 +9,7 @@ from ctrlab.loading.dense import signed_log
 from ctrlab.store import Store
 from ctrlab.util.files import PathLike
 from ctrlab.widedeep.learning import probabilities_of, require_finite
-from ctrlab.widedeep.saved import load, load_encoder
+from ctrlab.widedeep.saved import load_with_encoder
 
 
 class Scorer:
@@ -19,8 +19,7 @@ class Scorer:
     """
 
     def __init__(self, run: PathLike, store: Store | PathLike | None = None) -> None:
-        self.encoder = load_encoder(run, store)
-        self.model = load(run, self.encoder)
+        self.model, self.encoder = load_with_encoder(run, store)
         self.label_names = list(self.model.fields.schema.labels or self.encoder.label_names[:1])
 
     def __call__(self, rows: Any) -> NDArray[np.float32]:
