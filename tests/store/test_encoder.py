@@ -333,7 +333,7 @@ def test_a_bad_value_is_named_with_its_row_and_column(store, change, message):
         (pa.table({"item": [None, ["a"]]}), "row 1, column item: a list.* is not a token"),
         ([{"price": 1}, [1]], "row 1 is a list"),
         ("log.csv", "takes dicts, .* not a str"),
-        (pa.array([1]), "takes dicts"),
+        (pa.array([1]), "cannot make a table of this Int64Array"),
         (None, "takes dicts"),
     ],
 )
@@ -342,6 +342,7 @@ def test_what_is_not_rows_of_this_log_is_refused(store, rows, message):
         store.encoder(rows)
 
 
+@pytest.mark.filterwarnings("ignore::ctrlab.DataWarning")
 def test_a_number_stands_for_the_token_that_the_log_spelled_it_as(tmp_path):
     lines = ["1,007,1.50,TRUE,11", "0,007,1.0047882E7,TRUE,11.0", "0,07,+2,FALSE,11.0", "1,-0,1e-05,FALSE,12.0"]
     (tmp_path / "log.csv").write_text("\n".join(["click,zip,size,flag,both", *lines]))

@@ -42,10 +42,7 @@ class DictLoop:
         }
         self._sparse = [(name, ids[name].get) for name in description.sparse]
         self._lists = [(column, ids[column.vocab].get) for column in description.lists]
-        self._bins = [
-            (description.dense.index(name), np.float32(column_setting(store.vocab.facts, bin_name(name), "edges")))
-            for name, _ in description.bins
-        ]
+        self._bins = [(description.dense.index(name), _edges_of(store, name)) for name, _ in description.bins]
 
     def __call__(self, rows: list[Row]) -> EventBatch:
         count = len(rows)
@@ -64,6 +61,10 @@ class DictLoop:
         weight = np.array(columns[self._weight], np.float32) if self._weight else None
         time = _microseconds(columns[self._time]) if self._time else None
         return EventBatch(label, dense, sparse, np.arange(count), weight, time, lists)
+
+
+def _edges_of(store: Store, name: str) -> Any:
+    return np.array(column_setting(store.vocab.facts, bin_name(name), "edges"), np.float32)
 
 
 def _ids_by_value(store: Store, name: str, kind: type) -> dict[Any, int]:

@@ -12,9 +12,9 @@ all later integers, into decimal text.
 from collections.abc import Sequence
 from typing import Any
 
-import numba
 import numpy as np
 import pyarrow as pa
+from numba import carray  # type: ignore[attr-defined]
 from numpy.typing import NDArray
 
 from ctrlab.errors import DataError
@@ -210,7 +210,8 @@ class TokenTables:
         """Table `i` is asked for the keys from `starts[i]` to the next table's, and the last for the rest."""
         assert keys.integers is None and len(starts) == len(self._spans)
         ids = np.empty(len(keys.words), np.int32)
-        _find_in_each(self._spans, starts, keys.words, *(keys.long or (_NO_TEXT, keys.words)), ids, default)
+        text, hashes = keys.long or (_NO_TEXT, keys.words)
+        _find_in_each(self._spans, starts, keys.words, text, hashes, ids, default)
         return ids
 
 
@@ -359,9 +360,9 @@ def _find_long(
 @kernel
 def _find_in_each(spans: Words, starts: Words, keys: Words, text: Bytes, hashes: Words, ids: Ids, default: int) -> None:
     for table in range(len(spans)):
-        slots = numba.carray(pointer_to(spans[table, 0, 0]), spans[table, 0, 1], np.int64)
-        places = numba.carray(pointer_to(spans[table, 1, 0]), spans[table, 1, 1], np.int64)
-        heap = numba.carray(pointer_to(spans[table, 2, 0]), spans[table, 2, 1], np.uint8)
+        slots = carray(pointer_to(spans[table, 0, 0]), spans[table, 0, 1], np.int64)
+        places = carray(pointer_to(spans[table, 1, 0]), spans[table, 1, 1], np.int64)
+        heap = carray(pointer_to(spans[table, 2, 0]), spans[table, 2, 1], np.uint8)
         start = starts[table]
         stop = starts[table + 1] if table + 1 < len(starts) else len(keys)
         if len(heap):

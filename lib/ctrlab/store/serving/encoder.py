@@ -17,11 +17,11 @@ from ctrlab.logs.keys import Ids, Keys, decimal_text, strings_of
 from ctrlab.logs.roles import TYPED_NAME
 from ctrlab.store.batch import Ragged
 from ctrlab.store.manifest import column_setting
-from ctrlab.store.serving import served_rows
+from ctrlab.store.serving import served_rows, served_values
 from ctrlab.store.serving.dict_reader import MOST_ROWS, DictReader
 from ctrlab.store.serving.encoded import Encoded
 from ctrlab.store.serving.saved import open_encoder, write_encoder
-from ctrlab.store.serving.served_rows import BadValueError, Values
+from ctrlab.store.serving.served_values import BadValueError, Values
 from ctrlab.store.serving.spellings import Spellings
 from ctrlab.store.vocab import UNKNOWN, Vocab, bin_ids
 from ctrlab.util.files import PathLike, local_path
@@ -153,12 +153,12 @@ class Encoder:
         spellings = partial(self._spellings_of, name)
         try:
             if name in description.sparse:
-                return served_rows.as_tokens(values, name, spellings)
+                return served_values.as_tokens(values, name, spellings)
             if name in self.list_names:
-                return served_rows.as_lists(values, description.lists[self.list_names.index(name)], spellings)
+                return served_values.as_lists(values, description.lists[self.list_names.index(name)], spellings)
             if name in dict(description.vectors):
-                return served_rows.as_vectors(values)
-            return served_rows.as_scalars(values)
+                return served_values.as_vectors(values)
+            return served_values.as_scalars(values)
         except BadValueError as error:
             raise DataError(f"row {error.row}, column {name}: {error.cause}") from None
 

@@ -38,7 +38,8 @@ class Spellings:
     def respelled(self, values: pa.Array) -> pa.Array:
         """Numbers or booleans, as text."""
         usual = as_text(values).fill_null("")
-        return pc.coalesce(self._tokens.take(arrow_integers(self._table.find_strings(usual, 0))), usual)
+        ids = arrow_integers(self._table.find_strings(usual, 0).astype(np.int64))
+        return pc.coalesce(self._tokens.take(ids), usual)
 
 
 def _with_usual_spellings(tokens: pa.Array) -> tuple[pa.Array, pa.Array]:
