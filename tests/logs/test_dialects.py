@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from logs_by_hand import DENSE, HEADER, SPARSE, as_text, assert_holds, criteo_rows, write_log
+from real_logs import CLICK_LOGS
 
 import ctrlab
 from ctrlab.logs.files import shell_order
@@ -277,35 +278,13 @@ def test_refusal_names_its_cause(tmp_path, cause):
         ctrlab.prepare(tmp_path / "log", tmp_path / "store")
 
 
-REAL = {  # rows, clicks, distinct tokens
-    "kaggle_33k.tsv": (33346, 7812, 108832),
-    "kaggle_test_2k.tsv": (2000, None, 13051),
-    "terabyte_day0_10k.tsv": (10000, 265, 31655),
-    "avazu_10k.csv": (9999, 1706, 11198),
-    "dialects/avazu_test.csv": (300, None, 949),
-    "dialects/commas_no_header.csv": (300, 78, 2836),
-    "dialects/tabs_named.csv": (300, 68, 3004),
-    "dialects/id_column.csv": (300, 64, 2831),
-    "dialects/id_no_header.csv": (300, 64, 2831),
-    "dialects/floats.txt": (200, 49, 2266),
-    "dialects/pandas_index.csv": (200, 49, 2266),
-    "dialects/label_last.csv": (300, 73, 2914),
-    "dialects/spark_quoted.csv": (300, 73, 3143),
-    "dialects/spreadsheet_damaged.csv": (300, 63, 2828),
-    "dialects/trailing_tabs_stripped.tsv": (100, 36, 1230),
-    "dialects/terabyte_1k.gz": (1000, 21, 5527),
-    "dialects/spark_folder": (300, 71, 3145),
-    "dialects/terabyte_3k.parquet": (2999, 92, 14675),
-}
-
-
 @pytest.mark.filterwarnings("ignore:a spreadsheet")
-@pytest.mark.parametrize("name", REAL)
+@pytest.mark.parametrize("name", CLICK_LOGS)
 @pytest.mark.slow
 def test_real_file(samples, tmp_path, name):
     store = ctrlab.prepare(samples / "clicklogs" / name, tmp_path, on_bad_row="pad" if "stripped" in name else "error")
     clicks = store[:].label.sum() if store.labelled else None
-    assert (len(store), clicks, sum(size - 2 for size in store.vocab.sizes)) == REAL[name]
+    assert (len(store), clicks, sum(size - 2 for size in store.vocab.sizes)) == CLICK_LOGS[name]
     assert bool(store.manifest["warnings"]) == ("damaged" in name)
 
 

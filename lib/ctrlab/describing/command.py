@@ -49,6 +49,9 @@ def main(argv: list[str]) -> None:
         print(_summary(args, guesses, text))
     if not guesses.with_role("label"):
         warn_of_data(_about_no_label(guesses))
+    for setting in guesses.settings:
+        if (setting.key, setting.value) == ("on_bad_row", "error"):
+            warn_of_data(f"`prepare` will refuse this log: {setting.comment.removeprefix('Unsure: ')}")
 
 
 def _about_no_label(guesses: Guesses) -> str:

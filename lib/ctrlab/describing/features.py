@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections import Counter
 
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow as pa
 from ctrlab.describing.columns import FEW_BAD_ROWS, Column, Guess, example
 from ctrlab.logs.known_logs import ID_NAME, OUTCOME_NAME
 
+_AMOUNT = re.compile(r"-?[$€£¥]? ?-?(\d+|\d{1,3}([ ,.]\d{3})+)([.,]\d+)? ?[$€£¥%]?")
 _FEW_CODES = 30
 _ENOUGH_ROWS = 50  # for values that all differ to mean something
 _NEARLY_ALL = 0.98  # a log may repeat a few rows
@@ -36,7 +38,7 @@ def guess_bookkeeping(column: Column) -> Guess | None:
         return Guess.sure("keep", "what an earlier model or policy said, so no feature")
     if name.is_event_id:
         return Guess.sure("keep", "a row's id" if all_differ else "groups rows, and later rows have other values")
-    if name.plain == "id" and all_differ:
+    if name.plain == "id" and (all_differ or _counts_rows(column)):
         return Guess.sure("keep", "a row's id")
     if is_index_name and name.plain != "id":
         return Guess.sure("ignore", "an index")
@@ -57,6 +59,9 @@ def guess_feature(column: Column) -> Guess:
         return Guess.unsure(column.name.kind or "sparse", "empty in the sample")
     if column.is_numeric or not column.values:
         return _of_numbers(column)
+    if len(column.values) > 2 and all(map(_AMOUNT.fullmatch, column.values)) and column.name.kind != "sparse":
+        amount = example(min(column.values - column.number_of.keys()))
+        return Guess.unsure("sparse", f"amounts such as {amount}; it can be dense once they are plain numbers")
     if len(column.numbers) <= column.strays or column.name.kind == "sparse":
         return Guess.sure("sparse")
     as_numbers = _of_numbers(column)
@@ -101,8 +106,9 @@ def _of_numbers(column: Column) -> Guess:
     name = column.name
     if not column.values:
         return Guess.unsure(name.kind or "sparse", f"only {example(column.texts[0])} in the sample")
-    if not column.is_whole and not name.is_id and name.stated_type != "token":
-        return Guess.sure("dense")
+    if not column.is_whole and name.stated_type != "token":
+        is_code = (name.is_id or "version" in name.words) and len(column.values) < len(column.numbers) / 2
+        return Guess.sure("sparse", "fractions, named as codes") if is_code else Guess.sure("dense")
     if name.kind == "dense":
         return Guess.sure("dense")
     if name.kind == "sparse":

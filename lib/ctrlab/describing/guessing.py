@@ -19,6 +19,7 @@ from ctrlab.logs.layout import CRITEO, DELIMITERS, Layout
 from ctrlab.logs.plain import looks_like_number
 from ctrlab.logs.roles import RoleOptions, as_selectors, no_such_column, select
 
+_MOST_SKIPPED = 0.1
 _CALENDAR_FOLDERS = ("year", "month", "day", "split", "part", "bucket")
 
 
@@ -159,18 +160,22 @@ def _dialect(sample: LogSample) -> list[Setting]:
 
 def _bad_rows(sample: LogSample, roles: dict[Column, Guess]) -> list[Setting]:
     short = sum(file.short_rows for file in sample.samples)
-    broken = sum(file.broken_rows for file in sample.samples)
-    invalid = max(guess.bad_rows for guess in roles.values())
+    broken = [cause for file in sample.samples for cause in file.broken]
+    worst = max(roles, key=lambda column: roles[column].bad_rows)
+    invalid = roles[worst].bad_rows
     are_stripped = all(file.ends_filled for file in sample.samples)
     if short and not broken and not invalid and (are_stripped or short > FEW_BAD_ROWS * sample.rows):
         cause = f"{percent(short / sample.rows)} of the sampled lines are short, as if empty fields were stripped"
         return [Setting("on_bad_row", "pad", f"Unsure: {cause}")]
-    bad = short + broken + invalid
+    bad = short + len(broken) + invalid
     if not bad:
         return []
-    share = min(bad / (sample.rows + broken), 1)
-    if share > 5 * FEW_BAD_ROWS and bad > 1:
-        return [
-            Setting("on_bad_row", "error", f"Unsure: {percent(share)} of the sampled rows are bad: too many to skip")
-        ]
-    return [Setting("on_bad_row", "skip", f"Unsure: {bad:,} of the sampled rows cannot be read. The store lists them.")]
+    cause = "lines are short" if short else f"{worst.name.called} has no valid value"
+    if len(broken) > short + invalid:
+        cause = broken[0]
+    share = min(bad / (sample.rows + len(broken)), 1)
+    if share > _MOST_SKIPPED and bad > 1:
+        return [Setting("on_bad_row", "error", f"Unsure: in {percent(share)} of the sampled rows, {cause}: mend them")]
+    return [
+        Setting("on_bad_row", "skip", f"Unsure: in {bad:,} of the sampled rows, {cause}. The store lists such rows.")
+    ]

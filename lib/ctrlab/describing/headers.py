@@ -1,5 +1,6 @@
 """How a text file is written, where `prepare` would have to be told: a rarer delimiter, or an unusual first line."""
 
+from ctrlab.errors import DataError
 from ctrlab.logs.detect import NoDelimiterError, TextForm, text_form
 from ctrlab.logs.files import LogPath
 from ctrlab.logs.other_formats import refuse_by_lines
@@ -28,7 +29,7 @@ def _with_any_delimiter(path: LogPath, header: bool | None) -> TextForm:
     except NoDelimiterError:
         if rarer := _with_rarer_delimiter(path, header):
             return rarer
-        raise
+        raise DataError(f"{path}: found no delimiter that parts its lines into columns. Give --delimiter.") from None
     if usual.is_regular:
         return usual
     return _with_rarer_delimiter(path, header) or usual

@@ -8,7 +8,8 @@ from ctrlab.errors import DataError
 from ctrlab.logs.known_logs import LABEL_NAME, OUTCOME_NAME
 from ctrlab.logs.plain import BadRowError, parse_label
 
-_CLICK_NAME = re.compile(r"(is_?|has_|was_|ad_)?(click|clicks|clicked|clk)(_(label|flag))?|label_click")
+_CLICK_NAME = re.compile(r"(is_?|was_|did_|ad_)?(click|clicks|clicked|clk)(_(label|flag))?|label_click")
+_LABEL_WORDS = {"click", "clicked", "converted", "label", "outcome", "purchased", "target"}
 _RATING_NAME = re.compile(r"(user_|review_)?(ratings?|stars?|score)|overall")
 _EVENT_NAME = re.compile(r"(event|action|behaviou?r|interaction)(_(type|name))?|outcome|result")
 _YES = re.compile(r"y|yes|t|true|on|pos|positive|click|clicked|clk|success", re.I)
@@ -123,13 +124,17 @@ def _left_out(readable: dict[Column, Guess]) -> dict[Column, Guess]:
 
 
 def _by_values(columns: list[Column]) -> dict[Column, Guess]:
-    """Without a telling name, a column of two values that is the only one, or stands first or last."""
+    """A column of two values whose name hints at it, or that stands first or last, or is the only one."""
     own = [column for column in columns if not column.is_folder]
     binary = {}
     for column in own:
-        is_flag = column.name.kind or column.name.words[:1] in (["is"], ["has"])
-        guess = _as_label(column, is_chosen=False) if 2 <= len(column.values) <= 3 and not is_flag else None
-        if guess and not guess.doubts and _loses_few_rows(column, guess):
+        guess = _as_label(column, is_chosen=False) if 2 <= len(column.values) <= 3 else None
+        if not guess or guess.doubts or not _loses_few_rows(column, guess):
+            continue
+        if _LABEL_WORDS.intersection(column.name.words):
+            guess.doubts.append("taken for its two values and a word of its name")
+            return {column: guess}
+        if not column.name.kind and column.name.words[:1] not in (["is"], ["has"]):
             binary[column] = guess
     at_edges = [column for column in (*own[:1], *own[-1:], *own[1:2]) if column in binary]
     if not at_edges and len(binary) != 1:
@@ -198,7 +203,8 @@ def _of_words(column: Column, counts: Counter[str], is_chosen: bool) -> Guess | 
     if not is_chosen and not (is_named and 2 <= len(words) <= _MOST_EVENTS):
         return None
     not_no = [word for word in words if not _NO.fullmatch(word)] or words
-    positive = yes[0] if yes else not_no[-1]  # the rarest
+    outcomes = [word for word in not_no if OUTCOME_NAME.fullmatch(word)]
+    positive = [*yes, *outcomes, not_no[-1]][0]  # the last is the rarest
     if positive[0] in "<>=!":  # which would be read as a test
         positive = f"=={positive}"
     return _with_doubt(positive, f"its values are {shown}: choose which is a click")

@@ -98,7 +98,7 @@ class Name:
     @property
     def is_event_id(self) -> bool:
         """Of a row, or of a few rows that were logged together. Such an id never comes again."""
-        if self.plain in ("uuid", "guid", "qid", "request", "session"):
+        if self.plain in ("uuid", "guid", "qid", "request", "session", "user_session", "impression"):
             return True
         return self.is_id and len(self.words) > 1 and self.words[-2] in _EVENTS
 

@@ -8,7 +8,6 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,7 +23,8 @@ from ctrlab.logs.detect import NoRowsError, TextForm, check_width
 from ctrlab.logs.files import LogPath, folder_columns, reading
 from ctrlab.logs.files.glances import Glance, glances
 from ctrlab.logs.known_logs import column_names
-from ctrlab.logs.plain import BadRowError, split_fields
+from ctrlab.logs.plain import BadRowError, shown, split_fields
+from ctrlab.logs.roles import spelled_as
 from ctrlab.logs.samples import Extent, plain_lines, spread, unpacked_lines
 from ctrlab.util.threads import thread_count
 
@@ -47,9 +47,9 @@ class FileSample:
     rows: list[Sequence[Cell]]
     is_spread: bool  # over all of the file
     form: TextForm | None = None  # None for Parquet
-    arrow_types: dict[str, Any] = field(default_factory=dict)
+    arrow_types: list[Any] = field(default_factory=list)
     short_rows: int = 0  # which are in `rows`, padded
-    broken_rows: int = 0  # which are not
+    broken: list[str] = field(default_factory=list)  # why each of the other lines is no row
     ends_filled: bool = True  # whether no line ends with an empty field
 
     @property
@@ -137,22 +137,32 @@ def _text_sample(file: Glance, share: float, delimiter: str | None, header: bool
         if line.strip(blank):
             _add_line(sample, form, line.removesuffix(b"\n").removesuffix(b"\r"))
     if not sample.rows:
-        raise DataError(f"{form.place}: no row has its {form.width} fields. Give --delimiter, or mend the file.")
+        cause = next(iter(sample.broken), "they are blank")
+        raise DataError(f"{file.path}: none of its rows can be read: {cause}. Mend the file, or give --delimiter.")
     return sample
 
 
 def _add_line(sample: FileSample, form: TextForm, line: bytes) -> None:
-    row = []
-    with suppress(BadRowError):
-        fields = split_fields(line, form.delimiter.encode(), form.quoted, form.spaced)
-        row = [field.decode(errors="replace") for field in fields]
-    is_header_again = row == form.header  # as where files were joined
-    if is_header_again or not 1 < len(row) <= form.width:
-        sample.broken_rows += 1
+    try:
+        row = _fields(form, line)
+    except BadRowError as error:
+        sample.broken.append(str(error))
         return
     sample.ends_filled &= bool(row[-1])
     sample.short_rows += len(row) < form.width
     sample.rows.append(row + [""] * (form.width - len(row)))
+
+
+def _fields(form: TextForm, line: bytes) -> list[str]:
+    try:
+        row = [field.decode() for field in split_fields(line, form.delimiter.encode(), form.quoted, form.spaced)]
+    except UnicodeDecodeError as error:
+        raise BadRowError(f"{shown(error.object)} is not UTF-8 text") from None
+    if row == form.header:  # as where files were joined
+        raise BadRowError("the header is repeated")
+    if not 1 < len(row) <= form.width:
+        raise BadRowError(f"a line has {len(row)} fields, not {form.width}")
+    return row
 
 
 def _parquet_sample(file: Glance, share: float) -> FileSample:
@@ -171,8 +181,7 @@ def _parquet_sample(file: Glance, share: float) -> FileSample:
     run_rows = extent.rows // (runs * len(groups))
     reach = int(_MOST_DECODED_CELLS * share / cells_in_a_row / len(groups))
     names = column_names(schema.names, len(schema))
-    sample = FileSample(file.path, file.fingerprint["bytes"], names, [], is_spread=True)
-    sample.arrow_types = dict(zip(names, schema.types, strict=True))
+    sample = FileSample(file.path, file.fingerprint["bytes"], names, [], is_spread=True, arrow_types=schema.types)
     for group in groups:
         rows = footer.row_group(group).num_rows
         sample.is_spread &= rows <= reach or len(groups) > 3
@@ -197,19 +206,24 @@ def _cells(column: pa.Array) -> list[Cell]:
 
 def as_columns(samples: list[FileSample]) -> list[Column]:
     """By name, in the order in which they first come."""
+    own_names: dict[str, None] = {}
+    for sample in samples:
+        sample.names = list(spelled_as(sample.names, own_names))
+        own_names |= dict.fromkeys(sample.names)
     in_files = [dict(zip(sample.names, zip(*sample.rows, strict=True), strict=True)) for sample in samples]
     in_folders = [folder_columns(sample.path) for sample in samples]
-    own_names = dict.fromkeys(name for sample in samples for name in sample.names)
-    folder_names = dict.fromkeys(name for values in in_folders for name in values)
-    bare_names = Counter(Name(name).bare for name in own_names | folder_names)
+    names = own_names | dict.fromkeys(name for values in in_folders for name in values)
+    bare_names = Counter(Name(name).bare for name in names)
+    have_names = any(sample.has_names for sample in samples)
     columns = []
-    for name in own_names | folder_names:
-        is_given = any(sample.has_names for sample in samples) or name not in own_names
+    for name in names:
+        is_folder = name not in own_names
         is_unique = bare_names[Name(name).bare] == 1
-        column = Column(Name(name, is_given, is_unique), [], is_folder=name not in own_names)
+        column = Column(Name(name, have_names or is_folder, is_unique), [], is_folder=is_folder)
         for sample, in_file, in_folder in zip(samples, in_files, in_folders, strict=True):
             column.cells += in_file.get(name) or [in_folder.get(name)] * len(sample.rows)
-            column.arrow_type = column.arrow_type or sample.arrow_types.get(name)
+            if column.arrow_type is None and sample.arrow_types and name in in_file:
+                column.arrow_type = sample.arrow_types[sample.names.index(name)]
             column.decimal_comma |= sample.delimiter == ";"
         columns.append(column)
     return columns

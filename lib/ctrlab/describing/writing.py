@@ -35,7 +35,8 @@ def _opening(sample: LogSample, guesses: Guesses) -> list[str]:
 def _single_roles(guesses: Guesses) -> list[str]:
     labels = guesses.with_role("label")
     if not labels:
-        lines = [commented("", "Unsure: no label was found. Name it here, or give `ctrlab init` --label."), "# label:"]
+        lines = [commented("", "Unsure: no label was found. To train, name it here and add a split."), "# label:"]
+        lines.append("# split: 8:1:1")
     elif len(labels) > 1 or "," in next(iter(labels)).name.called:
         lines = ["label:", *(commented(f"  - {_name(column)}", _comment(guess)) for column, guess in labels.items())]
     else:

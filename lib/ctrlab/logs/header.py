@@ -49,7 +49,8 @@ def _is_unlike(fields: list[str], below: list[list[str]]) -> bool:
     if any(LABEL_NAME.fullmatch(name) or SHORT_LABEL_NAME.fullmatch(name) for name in above_numbers):
         return True
     recurring = sum(name in values for name, values in named)
-    return len(rows) >= _ENOUGH_ROWS and len(above_numbers) > recurring
+    is_enough = len(rows) >= _ENOUGH_ROWS or len(above_numbers) > max(len(names) / 2, 2)
+    return is_enough and len(above_numbers) > recurring
 
 
 def _is_word(field: str) -> bool:

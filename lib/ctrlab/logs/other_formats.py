@@ -33,6 +33,7 @@ _VW_FEATURES = rb"([^\s|]+ +[^\s|]| +[^\s|]+ +[^\s|][^|]*$)"  # with a namespace
 _BY_LINE = {
     _VW_START + _VW_FEATURES: "Vowpal Wabbit's format (label |namespace features)",
     rb"([\d.]+\s+)?(\w+:\S+ +){2}\w+:\S": "a format of slots (slot:value pairs)",
+    rb"\w+(::[^:\t]+){2,}$": "MovieLens's format (fields joined by ::)",
 }
 JUDGED_BYTES = 4096
 
