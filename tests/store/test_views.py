@@ -119,7 +119,8 @@ def test_views_with_one_fingerprint_have_the_same_rows_and_weights(week, several
     for steps in several:
         view = Twinned(*week[0]).after(steps).store
         for each in (view, view.plain(), ctrlab.concat([view, view])):
-            content = each.to_pandas().to_csv()
+            batch = EventBatch(*each[:])
+            content = [None if field is None else field.tobytes() for field in batch[:-1]], batch.lists is None
             assert contents.setdefault(each.fingerprint, content) == content
 
 
@@ -128,6 +129,13 @@ def test_a_split_that_only_some_parts_have_is_theirs(week):
     assert joined.store.splits == ["train", "val", "test"]
     assert_agrees(joined.split("test"))
     assert joined.store.vocab.fingerprint == week[2][0].vocab.fingerprint
+
+
+def test_a_downsampled_training_split_rejoins_the_held_out_rows(week):
+    whole = Twinned(*week[0])
+    joined = concat([whole.split("train").downsample(0, 0.5), whole.split("val"), whole.split("test")])
+    for name in whole.store.splits:
+        assert_holds(*joined.split(name)[:2])
 
 
 def test_a_plain_store_is_its_own_plain_view(week):
