@@ -125,6 +125,13 @@ def test_an_index_is_no_feature(index, tmp_path):
     assert list(store.sparse_names) == ["dtype"]
 
 
+def test_the_intervals_of_cut_are_tokens(tmp_path):
+    frame = pd.DataFrame({"click": [0, 1, 0], "band": pd.cut([1, 7, np.nan], [0, 5, 10])})
+    bands = ctrlab.prepare(frame, tmp_path, label="click", sparse=["band"], **QUICK).to_pandas()["band"]
+    assert bands[:2].tolist() == ["(0, 5]", "(5, 10]"]
+    assert pd.isna(bands[2])
+
+
 def test_unchanged_rows_reuse_the_store_and_any_change_rebuilds_it(table, tmp_path):
     def folder_of(log):
         folder = tmp_path / ctrlab.prepare(log, tmp_path, **PLAIN).manifest["data"]

@@ -116,7 +116,7 @@ def _reader(table: Any, name: str) -> pa.RecordBatchReader:
     if pandas and isinstance(table, pandas.DataFrame):
         return _pandas_reader(table, name)
     if datasets and isinstance(table, datasets.Dataset):
-        return table.scanner(batch_size=_BATCH_ROWS, batch_readahead=1, fragment_readahead=1).to_reader()
+        return _dataset_reader(table)
     if datasets and isinstance(table, datasets.Scanner):
         return table.to_reader()
     if hasattr(type(table), "collect_batches"):  # a lazy frame of polars
@@ -124,9 +124,21 @@ def _reader(table: Any, name: str) -> pa.RecordBatchReader:
     return pa.RecordBatchReader.from_stream(table)
 
 
+def _dataset_reader(dataset: Any) -> pa.RecordBatchReader:
+    """By default Arrow reads far ahead, and keeps all that it has read of a Parquet file."""
+    from pyarrow.dataset import ParquetFileFormat, ParquetFragmentScanOptions
+
+    is_parquet = isinstance(getattr(dataset, "format", None), ParquetFileFormat)
+    options = ParquetFragmentScanOptions(pre_buffer=False) if is_parquet else None
+    scanner = dataset.scanner(
+        batch_size=_BATCH_ROWS, batch_readahead=1, fragment_readahead=1, fragment_scan_options=options
+    )
+    return scanner.to_reader()
+
+
 def _pandas_reader(frame: Any, name: str) -> pa.RecordBatchReader:
     """A frame's own stream would convert all its rows at once, and make a column of its index."""
-    columns = [(str(label), column) for label, column in frame.items()]
+    columns = [(str(label), _with_named_intervals(column)) for label, column in frame.items()]
     starts = range(0, len(frame), _BATCH_ROWS)
 
     def converted(label: str, column: Any, start: int, kind: pa.DataType | None = None) -> pa.Array:
@@ -148,6 +160,12 @@ def _pandas_reader(frame: Any, name: str) -> pa.RecordBatchReader:
         return pa.record_batch(arrays, schema=schema)
 
     return pa.RecordBatchReader.from_batches(schema, map(batch_at, starts))
+
+
+def _with_named_intervals(column: Any) -> Any:
+    """The categories that `pandas.cut` makes are meant as tokens, and Arrow would hold each as two numbers."""
+    is_cut = column.dtype.name == "category" and column.cat.categories.dtype.name == "interval"
+    return column.cat.rename_categories(str) if is_cut else column
 
 
 @contextmanager
