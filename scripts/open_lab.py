@@ -9,12 +9,13 @@ import sys
 from ctrlab import cli
 from ctrlab.errors import Error, UsageError
 from ctrlab.lab import shipped
-from ctrlab.lab.chosen_log import LAB_LOG, absolute, require_log
+from ctrlab.lab.chosen_log import LAB_LOG, absolute, find_config, require_log
 
 
 def described(data: str, layout_options: str) -> str:
     """Kernels run in the notebooks' folder, so the path is made absolute here."""
     parser = argparse.ArgumentParser(prog="make lab LAYOUT=", add_help=False)
+    parser.add_argument("--config", metavar="FILE")
     cli._add_layout_options(parser)
     try:
         words = shlex.split(layout_options)
@@ -26,6 +27,8 @@ def described(data: str, layout_options: str) -> str:
             raise UsageError("LAYOUT describes a log, and none was given: add DATA=")
         return ""
     require_log(data)
+    if "config" in layout:
+        layout["config"] = find_config(layout["config"])
     return json.dumps({"files": [absolute(data)], "layout": layout})
 
 

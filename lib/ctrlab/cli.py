@@ -95,6 +95,7 @@ def _add_report_options(parser: argparse.ArgumentParser) -> None:
     add("--loader", metavar="MODULE:FUNCTION", help="a function of yours that returns an iterable of batches, to time")
     add("--step", metavar="MODULE:FUNCTION", help="one that trains on such a batch; MODULE may be a file's path")
     add("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="a notebook parameter")
+    add("--config", metavar="FILE", help="the log's columns as YAML, which `ctrlab init` writes; flags override it")
     _add_layout_options(parser)
 
 
@@ -147,7 +148,7 @@ def _add_layout_options(parser: argparse.ArgumentParser) -> None:
 def _layout(args: argparse.Namespace) -> dict[str, Any]:
     from ctrlab.logs.layout import LAYOUT_OPTIONS
 
-    return {name: value for name, value in _given(args).items() if name in LAYOUT_OPTIONS}
+    return {name: value for name, value in _given(args).items() if name in (*LAYOUT_OPTIONS, "config")}
 
 
 def _given(args: argparse.Namespace) -> dict[str, Any]:

@@ -55,6 +55,34 @@ def test_synthetic_rows_never_replace_the_store_of_a_log(tmp_path):
     assert len(ctrlab.Store(tmp_path / "prepared")) == 50
 
 
+def test_a_file_of_settings_gives_every_token_however_it_is_named(lab, tmp_path, monkeypatch):
+    (tmp_path / "ads.yaml").write_text("label: won\nsparse: [site]\nmin_count: 15\nsplit: 2:1\nforce: true\n")
+    first = Inputs("../my ads.csv", "out", 10, config="../ads.yaml")
+    assert (first.whole.vocab.sizes, first.whole.splits, first.divided.splits) == ([4], [], ["train", "val"])
+    written = first.whole.file.stat().st_mtime_ns
+    as_in_a_report = Inputs("../my ads.csv", "out", 10, layout={"config": "../ads.yaml"})
+    assert as_in_a_report.whole.file.stat().st_mtime_ns == written
+    monkeypatch.setenv(LAB_LOG, open_lab.described("../my ads.csv", "--config ../ads.yaml"))
+    assert Inputs("", "out", 10).whole.fingerprint == first.whole.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("data", "config", "message"),
+    [
+        ("log.csv", "absent.yaml", "absent.yaml: no such file of settings in .*`ctrlab init` writes one"),
+        ("log.csv", "above.yaml", r"Did you mean \.\./above.yaml"),
+        ("log.csv", 7, "a path in quotes"),
+        ("log.csv", "../above.yaml", "line 1: vocab would hide"),
+        ("", "../above.yaml", "none was given"),
+    ],
+)
+def test_a_file_of_settings_that_will_not_do_is_named(tmp_path, monkeypatch, data, config, message):
+    (tmp_path / "above.yaml").write_text("vocab: monday")
+    monkeypatch.chdir(ctrlab.synth(tmp_path / "here/log.csv", 1).parent)
+    with pytest.raises(ctrlab.UsageError, match=message):
+        choose_log(data, "out", config=config)
+
+
 def test_a_wrong_path_says_where_it_was_looked_for(lab, tmp_path):
     with pytest.raises(ctrlab.DataError) as nowhere:
         Inputs("train.txt", "out", 10)

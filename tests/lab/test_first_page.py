@@ -1,4 +1,4 @@
-"""From a log with faults, through notebooks 00 and 09 as they ship, to the store that the front page advises."""
+"""From a week with faults, through `ctrlab init` and notebooks 00 and 09 as they ship, to the store that is advised."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from passing_on import assert_fit_to_pass_on
 from small_notebooks import run_here, write_notebook
@@ -14,24 +15,33 @@ from small_notebooks import run_here, write_notebook
 import ctrlab
 from ctrlab.cli import main
 from ctrlab.lab import kernel
+from ctrlab.logs.synthetic_ads import ads_days, write_day
 
-ROWS_A_DAY = 4000
+TWICE = 200
 
 
-def write_days(folder):
+def write_week(folder):
+    """It begins on 2026-03-02."""
     random = np.random.default_rng(0)
-    folder.mkdir()
-    for day in range(5):
-        site = random.integers(8, size=ROWS_A_DAY)
-        click = random.random(ROWS_A_DAY) < (1 + site) / 16
-        price = np.where(random.random(ROWS_A_DAY) < (0.5 if day == 2 else 0.02), np.nan, random.random(ROWS_A_DAY))
-        table = {"click": click.astype(int), "price": price, "dwell": np.where(click, 9.5, np.nan), "site": site}
-        table |= {"noise": random.integers(3000, size=ROWS_A_DAY), "serial": day * ROWS_A_DAY + np.arange(ROWS_A_DAY)}
-        pd.DataFrame(table).to_csv(folder / f"day{day}.csv", index=False)
+    for number, (day, table) in enumerate(ads_days(28_000)):
+        rows = table.to_pandas()
+        rows["click"] |= (rows["position"] == 1) & (random.random(len(rows)) < 0.6)  # enough for so few rows to learn
+        if number >= 5:
+            rows["device"] = rows["device"].replace("ios", "iOS")
+            rows["click"] |= random.random(len(rows)) < 0.07
+        rows["dwell_ms"] = np.where(rows["click"], random.integers(100, 9000, len(rows)), np.nan)
+        if number >= 2:
+            rows["placement"] = random.choice(["feed", "search", "story"], len(rows))
+        if number == 4:
+            rows["price"] = rows["price"].mask(random.random(len(rows)) < 0.4)
+        if number == 3:
+            rows = pd.concat([rows, rows.sample(TWICE, random_state=0)]).sort_index(kind="stable")
+        write_day(folder / f"dt={day}/part-0.parquet", pa.Table.from_pandas(rows, preserve_index=False))
 
 
 @pytest.mark.slow
-def test_the_front_page_names_the_faults_and_its_command_applies_the_plan(tmp_path, monkeypatch):
+@pytest.mark.filterwarnings("ignore:.*lack placement")
+def test_the_front_page_names_the_faults_and_its_plan_prepares_the_store_that_was_priced(tmp_path, monkeypatch):
     def execute(notebook, target, parameters, folder, variables):
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
@@ -40,24 +50,36 @@ def test_the_front_page_names_the_faults_and_its_command_applies_the_plan(tmp_pa
 
     monkeypatch.setattr(kernel, "execute", execute)
     monkeypatch.chdir(tmp_path)
-    write_days(tmp_path / "days")
-    arguments = ["--dense", "price", "dwell", "--only", "00", "09", "--preset", "smoke", "-p", "tolerance", "0.01"]
-    assert main(["report", "days", "--out", "report", *arguments]) == 0
+    write_week(tmp_path / "week")
+    assert main(["init", "week", "--out", "ads.yaml"]) == 0
+    arguments = ["--only", "00", "09", "--preset", "smoke", "-p", "tolerance", "0.02"]
+    assert main(["report", "week", "--config", "ads.yaml", "--out", "report", *arguments]) == 0
     assert_fit_to_pass_on(Path("report"), tmp_path.name)
 
     page = Path("report/index.html").read_text()
-    of_the_log, decisions = re.sub("<.*?>", "", page.partition("<body>")[2]).split("What to do")
-    for fault in ("dwell gives the label away", "serial has a different value", "price is missing in"):
-        assert fault in of_the_log
+    of_the_log, decisions = " ".join(re.sub("<.*?>", "", page.partition("<body>")[2]).split()).split("What to do")
+    faults = [
+        "dwell_ms gives the label away",
+        "conversion is a further label.*implies click",
+        "placement first appears on 2026-03-04",
+        "rows on 2026-03-05 repeat an earlier row",
+        "price is missing in .* on 2026-03-06",
+        "ios.* gives way to .*iOS.* on 2026-03-07",
+        "click rate rises .* from 2026-03-07 on",
+    ]
+    assert [fault for fault in faults if not re.search(fault, of_the_log)] == []
     assert "00_overview.svg" in page and "09_frontier.svg" in page
 
     results = json.loads(Path("report/results.json").read_text())
-    advice = results["measurements"]["09_what_if"]["values"]
-    assert advice["verdict"] == "advised" and "Leave out dwell" in decisions and "sure that" in decisions
-    assert main(shlex.split(results["command"]["text"].replace("\\\n", ""))[1:]) == 0
+    assert results["log"]["unread"] == [] and "Leave out dwell_ms" in decisions and "sure that" in decisions
+    prices = pd.DataFrame(results["measurements"]["09_what_if"]["tables"]["frontier"]).set_index("choice")
+    assert main(shlex.split(results["command"]["text"])[1:]) == 0
     store = ctrlab.Store("advised")
-    kept = {"price", "site", "noise"}.difference(advice["ignore"] or [])
-    assert {*store.dense_names, *store.sparse_names} == kept and "site" in kept
-    assert store.vocab.facts["min_count"] == (advice["min_count"] or 1)
-    assert store.vocab.facts["buckets"] == advice["buckets"]
-    assert sum(store.vocab.sizes) < 1000  # `noise` alone has nearly 3,000 tokens
+    assert "dwell_ms" not in store.dense_names and store.label_names == ["click", "conversion"]
+    ids = sum(len(store.vocab[name]) for name in store.description.vocabularies)
+    assert ids == prices.loc["the plan", "ids"] < prices.loc["baseline", "ids"]
+
+    assert {"without history", "without tags"} <= set(prices.index) and "without dwell_ms" not in prices.index
+    recent = prices[prices["kind"] == "recent"]
+    rows_since = [len(store.split("train").between(choice.removeprefix("from "))) for choice in recent.index]
+    assert rows_since == recent["rows"].tolist() != []

@@ -1,6 +1,7 @@
 """The rows that notebooks measure on."""
 
 import gzip
+import json
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from ctrlab.lab import kept_profile
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.sampling import RUNS, sample_rows
 from ctrlab.lab.studies import splitting, vertical_federated_runs
+from ctrlab.logs.synthetic_ads import ADS_ROLES, write_ads
 
 
 @given(st.integers(1, 3000), st.one_of(st.integers(0, 100), st.integers(0, 10**10)), st.integers(0, 9))
@@ -54,6 +56,38 @@ def test_a_log_of_one_column_keeps_its_empty_rows_as_text(tmp_path, role, values
     pd.DataFrame({"c": values}).to_parquet(tmp_path / "log.parquet")
     inputs = Inputs(str(tmp_path / "log.parquet"), tmp_path / "out", rows=9, layout={role: ["c"]})
     assert len(inputs.prepared()) == 4
+
+
+def test_a_log_with_more_roles_is_sampled_as_its_plain_columns_and_in_time_order_if_asked(tmp_path):
+    write_ads(tmp_path / "log", 140)
+    files = sorted(map(str, tmp_path.glob("log/*/*")), reverse=True)
+    (tmp_path / "ads.yaml").write_text(json.dumps(ADS_ROLES))
+    inputs = Inputs(files, tmp_path / "out", 140, config=tmp_path / "ads.yaml")
+    assert inputs.description == "dt=2026-03-08/part-0.parquet and 6 more (140 rows)"
+    assert "without `conversion`, `ts`, `weight`, `price_bin`, `tags` and `history`." in inputs.caveat
+    assert inputs.synthetic().caveat == ""
+    whole = inputs.whole.to_pandas()
+    by_time = whole.sort_values("ts", kind="stable")
+    for sample, expected in ((inputs, whole), (inputs.in_time_order(), by_time)):
+        plain = sample.prepared().to_pandas()
+        assert list(plain) == ["click", "price", *ADS_ROLES["sparse"]]
+        assert plain.astype(str).to_numpy().tolist() == expected[list(plain)].astype(str).to_numpy().tolist()
+
+
+def test_a_log_of_lists_alone_is_sampled_as_their_last_items(tmp_path):
+    (tmp_path / "log.csv").write_text("click,tags\n0,a|b\n1,\n1,c\n")
+    (tmp_path / "ads.yaml").write_text("lists: [tags]")
+    inputs = Inputs(str(tmp_path / "log.csv"), tmp_path / "out", 9, config=tmp_path / "ads.yaml")
+    assert inputs.text.read_text() == "0\tb\n1\t\n1\tc\n" and "the last item" in inputs.caveat
+
+
+def test_held_out_tokens_keep_their_names_and_are_unknown_by_the_logs_own_split(tmp_path):
+    rows = np.arange(4000)
+    pd.DataFrame({"click": rows % 3 == 0, "ad": rows % 40 + 100 * (rows >= 3000)}).to_parquet(tmp_path / "log")
+    (tmp_path / "ads.yaml").write_text("sparse: [ad]\nsplit: 3:1")
+    found = Inputs(str(tmp_path / "log"), tmp_path / "out", 9, config=tmp_path / "ads.yaml").profile
+    assert found.columns.loc["ad", ["distinct", "unknown"]].tolist() == [80, 1]
+    assert found.alerts.query("kind == 'unknown'")["message"].str.contains("100% of the held-out").tolist() == [True]
 
 
 def test_a_report_inside_the_logs_folder_is_no_log(tmp_path):

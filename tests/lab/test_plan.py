@@ -1,11 +1,10 @@
-"""The front page: its plan, the command and the code that apply it, and its order."""
+"""The front page: its plan, and its order."""
 
 import html
 import itertools
 import json
-import os
 import re
-import subprocess
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +17,9 @@ import ctrlab
 from ctrlab.cli import main
 from ctrlab.lab import kernel, notebooks
 from ctrlab.lab.page import OWN_FAILURE, OWN_FINDING, OWN_LIMITS, PAGE_VARIABLE
-from ctrlab.lab.report.code import advised_code
-from ctrlab.lab.report.command import advised_command
 from ctrlab.lab.report.plan import make_plan
+from ctrlab.logs.description import Description
+from ctrlab.preparing.config import read_config
 
 
 def row(decision, advised):
@@ -38,7 +37,7 @@ SPLIT = {"error": None, "values": {"split": "8:1:1", "split_by": "row"}}
 
 def log_with(**kinds):
     alerts = [{"column": column, "kind": kind} for column, kind in kinds.items()]
-    return {"alerts": alerts, "dense": ["dwell"], "sparse": ["site", "ad"]}
+    return {"alerts": alerts, "description": Description((), ("dwell",), ("site", "ad")).to_json(), "split": {}}
 
 
 LOG = log_with()
@@ -59,66 +58,29 @@ LOG = log_with()
     ],
 )
 def test_accuracy_overrules_coverage_and_unfit_columns_are_left_out(pricing, log, settings):
-    assert make_plan({"02_word2id": COVERAGE, "09_what_if": pricing}, log).settings == settings
+    assert make_plan({"02_word2id": COVERAGE, "09_what_if": pricing}, log, ["split"]).settings == settings
 
 
-def run_in_a_shell(text):
-    """A real shell parts the words, and this process then runs each command."""
-    script = "ctrlab() { printf '%s\\0' \"$@\"; printf '\\1'; }\n" + text
-    printed = subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=True).stdout
-    for command in printed.split("\1")[:-1]:
-        assert main(command.split("\0")[:-1]) == 0
+@pytest.mark.parametrize(
+    ("measurements", "given", "settings", "replaced"),
+    [
+        ({"09_what_if": priced(buckets=64)}, ["split", "min_count"], {"buckets": 64}, ["min_count"]),
+        ({"09_what_if": priced()}, ["min_count"], {"split": "8:1:1", "split_by": "time"}, []),
+        ({"09_what_if": priced(), "01_segment": SPLIT}, [], SPLIT["values"], []),
+        ({"02_word2id": COVERAGE, "01_segment": SPLIT}, ["split", "buckets"], {}, []),
+    ],
+)
+def test_the_users_split_stays_and_their_savings_yield_only_to_priced_ones(measurements, given, settings, replaced):
+    plan = make_plan(measurements, LOG, given)
+    assert (plan.settings, plan.replaced) == (settings, replaced)
 
 
-AWKWARD = ["-minus", "it's $HOME `pwd`", "a,[b]", "7"]
-
-
-@pytest.mark.parametrize("log", ["-it's $HOME *.tsv", "../logs/day 1.tsv", "../l*/day*"])
-def test_the_command_prepares_the_store_that_it_advises(tmp_path, monkeypatch, log):
-    for folder in ("here", "logs"):
-        (tmp_path / folder).mkdir()
-    monkeypatch.chdir(tmp_path / "here")
-    table = pd.DataFrame({name: np.arange(100) % 7 for name in ["unused", "site", *AWKWARD]}).assign(won=[0, 1] * 50)
-    table.to_csv(log.replace("l*/day*", "logs/day"), sep="\t", index=False)
-    layout = {"label": "won", "sparse": "*", "delimiter": "\t", "header": True}
-    layout |= {"ignore": "unused"} if ".." in log else {}
-    plan = make_plan({"01_segment": SPLIT, "09_what_if": priced(min_count=3, ignore=AWKWARD)}, None)
-    command = advised_command([log], plan.with_layout(layout))
-    assert not any(text in command["text"] for text in ("..", "\t", tmp_path.name))
-    if "holds the log" in command["folder"]:
-        monkeypatch.chdir(tmp_path if "*" in log else tmp_path / "logs")
-    run_in_a_shell(command["text"])
-    store = ctrlab.Store("advised")
-    assert store.sparse_names == (["site"] if ".." in log else ["unused", "site"])
-    assert (store.manifest["settings"]["split_by"], store.vocab.facts["min_count"]) == ("row", 3)
-
-
-def test_without_a_log_the_command_makes_one(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    run_in_a_shell(advised_command([], {"buckets": 64})["text"])
-    assert max(ctrlab.Store("advised").vocab.sizes) <= 66
-
-
-@pytest.mark.parametrize("logs", [[], ["it's.csv"], ["../it's.csv"]])
-def test_the_front_pages_code_follows_the_advice(tmp_path, monkeypatch, logs):
-    rows = "".join(f"{row % 2},t{row % 7}\n" for row in range(100))
-    (tmp_path / "report").mkdir()
-    monkeypatch.chdir(tmp_path / "report")
-    layout = {"sparse": "=1+1"} if logs else {}
-    for log in logs:
-        Path(log).write_text(f"click,=1+1\n{rows}")
-        ctrlab.prepare(log, "prepared", **layout)
-    loader = 'import ctrlab\n\nstore = ctrlab.Store("absent")\nbatches = ctrlab.Batches(store, 10, shuffle="block")'
-    plan = make_plan({"01_segment": SPLIT, "02_word2id": COVERAGE}, None)
-    code = advised_code(logs, plan.with_layout(layout), loader)
-    pasted = {}
-    exec(code, pasted)
-    store = pasted["store"]
-    assert (store.manifest["settings"]["split_by"], store.vocab.facts["min_count"]) == ("row", 5)
-    assert len(pasted["batches"]) == -(-len(store.split("train")) // 10) < len(store) // 10
-    assert ".." not in code and str(tmp_path) not in code
-    if "in the report's folder" in code:
-        assert sorted(os.listdir()) == ["prepared", "work"]
+def test_a_leak_takes_its_bins_and_its_vector_with_it_but_a_constant_element_stays():
+    description = Description((), ("dwell", "v_0", "v_1"), ("ad",), bins=(("dwell", 4),), vectors=(("v", 2),))
+    kinds = ["leak", "constant"]
+    plans = [make_plan({}, log_with(dwell="leak", v_1=kind) | {"description": description.to_json()}) for kind in kinds]
+    assert [set(plan.settings["ignore"]) - {"dwell", "dwell_bin"} for plan in plans] == [{"v_0", "v_1"}, set()]
+    assert all("dwell_bin" in plan.settings["ignore"] for plan in plans)
 
 
 ALERTS = [{"serious": number == 0, "message": f"Fault {number} in `<b>`."} for number in range(12)]
@@ -177,7 +139,7 @@ def test_the_front_page_goes_from_the_log_to_the_machine_and_is_there_early(fron
     assert printed.index("09_what_if") < printed.index("A first front page") < printed.index("01_segment")
     assert "KeyError: 'alice'" in printed and "your loader or step failed" in printed
     first = front_pages["01_segment"]
-    assert "Fault 0" in first and "--min-count 2" in first and "Still to run" in first
+    assert "Fault 0" in first and "Do &lt;this&gt;" in first and "Still to run" in first
 
     page = Path("report/index.html").read_text()
     of_the_log = ["<h1>&lt;Week&gt; 51", "Your step (a:b) failed", "2,000 rows", "Fault 0 in <code>&lt;b&gt;", "2 more"]
@@ -188,7 +150,7 @@ def test_the_front_page_goes_from_the_log_to_the_machine_and_is_there_early(fron
     assert places == sorted(places) and "Still to run" not in page
     assert_fit_to_pass_on(Path("report"), "alice")
 
-    run_in_a_shell(html.unescape(re.search('id="command".*?<pre>(.*?)</pre>', page, re.DOTALL)[1]))
+    assert main(shlex.split(html.unescape(re.search('id="command".*?<pre>(.*?)</pre>', page, re.DOTALL)[1]))[1:]) == 0
     store = ctrlab.Store("advised")
     assert (store.dense_names, store.vocab.facts["min_count"], store.splits) == ([], 2, ["train", "val", "test"])
 
@@ -197,9 +159,24 @@ def test_a_leak_is_left_out_whichever_notebooks_run_and_the_title_stays(front_pa
     assert main([*REPORT, "--only", "03", "--title", "Week 51"]) == main([*REPORT, "--only", "01"]) == 0
     page = Path("report/index.html").read_text()
     assert "<h1>Week 51" in page and "<code>dwell</code> gives the label away" in page
-    results = json.loads(Path("report/results.json").read_text())
-    assert "--ignore dwell" in results["command"]["text"] and 'ignore="dwell"' in results["code"]
+    assert read_config("report/plan.yaml")["ignore"] == ["dwell"]
     assert "does not mend" not in page
+
+
+def test_a_file_of_settings_is_followed_and_its_plan_is_not_overwritten(front_pages, capsys):
+    Path("my.yaml").write_text("dense: [dwell]\nsparse: [user]\nmax_size: 3\nsplit: 3:1\nsplit_by: row\n")
+    command = ["report", "log.csv", "--out", "report", "--only", "09", "--config"]
+    assert main([*command, "my.yaml", "--label", "click"]) == 0
+    kept = {"sparse": ["user"], "split": "3:1", "split_by": "row", "label": "click"}
+    assert read_config("report/plan.yaml") == kept | {"dense": [], "ignore": ["dwell"], "min_count": 2}
+    assert "replace your <code>max_size" in Path("report/index.html").read_text()
+    every_token = ctrlab.Store("report/prepared")
+    assert (every_token.splits, every_token.vocab.sizes) == ([], [4])
+
+    Path("my.yaml").write_text("dense: [dwell]\nsparse: [user]\nsplit: 1:1\n")
+    assert main([*command, "my.yaml", "--only", "01"]) == 0 and "of another split" in capsys.readouterr().err
+    assert Path("report/earlier/1/plan.yaml").exists()
+    assert main([*command, "report/plan.yaml"]) == 1 and "a copy of it" in capsys.readouterr().err
 
 
 def test_a_log_without_clicks_gets_its_report(front_pages):

@@ -181,7 +181,9 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch, capsys):
     assert (tmp_path / "home/mine/results/01_first.json").exists() and os.listdir(tmp_path) == ["home"]
 
 
-@pytest.mark.parametrize("name", ["index.html", "results.json", "01_segment.html", "notebooks/01_segment.ipynb"])
+@pytest.mark.parametrize(
+    "name", ["index.html", "results.json", "plan.yaml", "01_segment.html", "notebooks/01_segment.ipynb"]
+)
 def test_a_users_own_file_is_not_overwritten(tmp_path, capsys, name):
     (tmp_path / "notebooks").mkdir()
     (tmp_path / name).write_text('{"mine": 1}')

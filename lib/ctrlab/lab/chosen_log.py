@@ -4,13 +4,14 @@ import glob
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ctrlab.errors import DataError, UsageError
 from ctrlab.logs import synth
 from ctrlab.logs.layout import LAYOUT_OPTIONS
+from ctrlab.preparing.config import Config
 from ctrlab.store.manifest import read_manifest
 from ctrlab.util.files import PathLike, digest, local_path
 from ctrlab.util.urls import is_url, without_secrets
@@ -18,21 +19,48 @@ from ctrlab.util.urls import is_url, without_secrets
 # JSON, with `files` and `layout`. Only `make lab` sets it, and a report takes it from its kernels.
 LAB_LOG = "CTRLAB_LAB_LOG"
 _SYNTHETIC_FILE = "work/synthetic-{rows}-{seed}.tsv"
+OPTIONS = (*LAYOUT_OPTIONS, "config")
+# What a file of settings may say, and a store of every token and no split must not follow. These values undo them.
+SAVINGS = {"min_count": None, "max_size": None, "buckets": None}
+SPLITTING = {"split": None, "split_by": "time", "segment_rows": None, "seed": 0}
 
 
 @dataclass(frozen=True)
 class ChosenLog:
-    """The arguments of `prepare`. Without `files`, the rows are to be synthetic."""
+    """The arguments of `prepare`, for a store of every token. Without `files`, the rows are to be synthetic."""
 
     files: list[str]
     folder: Path
     layout: dict[str, Any]
+    as_given: dict[str, Any] = field(default_factory=dict)  # the reader's file of settings, and the options over it
+
+    @classmethod
+    def of(cls, files: Sequence[str], folder: Path, options: dict[str, Any]) -> "ChosenLog":
+        if "config" not in options:
+            return cls(list(files), folder, options, options)
+        config = Config(options["config"])
+        if config.arguments.get("vocab"):
+            with config.naming_lines():
+                raise UsageError("vocab would hide the log's new tokens. Give the file that made that vocabulary.")
+        settings = config.arguments | options
+        as_given = {name: value for name, value in settings.items() if value is not None and name != "config"}
+        return cls(list(files), folder, options | SAVINGS | SPLITTING | {"force": False}, as_given)
+
+    @property
+    def split(self) -> dict[str, Any]:
+        """The reader's own, as arguments of `prepare`. Empty without one."""
+        return {name: self.as_given[name] for name in SPLITTING if name in self.as_given and "split" in self.as_given}
 
 
-def choose_log(data: PathLike | Sequence[PathLike], out: PathLike, layout: dict[str, Any] | None = None) -> ChosenLog:
+def choose_log(
+    data: PathLike | Sequence[PathLike], out: PathLike, layout: dict[str, Any] | None = None, config: PathLike = ""
+) -> ChosenLog:
+    """A report gives its `--config` within `layout`, which every notebook has, and which `prepare` takes whole."""
     options = layout or {}
-    if not isinstance(options, dict) or not set(options) <= set(LAYOUT_OPTIONS):
-        raise UsageError(f"layout takes a mapping with any of {', '.join(LAYOUT_OPTIONS)}, not {layout!r}")
+    if not isinstance(options, dict) or not set(options) <= set(OPTIONS):
+        raise UsageError(f"layout takes a mapping with any of {', '.join(OPTIONS)}, not {layout!r}")
+    if config := config or options.get("config", ""):
+        options = options | {"config": find_config(config)}
     of_lab = json.loads(os.environ.get(LAB_LOG) or '{"files": [], "layout": {}}')
     if data:
         files = _as_list(data)
@@ -41,6 +69,8 @@ def choose_log(data: PathLike | Sequence[PathLike], out: PathLike, layout: dict[
         options = of_lab["layout"] | options
     for file in files:
         require_log(file)
+    if config and not files:
+        raise UsageError("config describes a log, and none was given. Put its path in `data`.")
 
     folder = local_path(out) / "prepared"
     if of_lab["files"] and (list(map(absolute, files)), options) != (of_lab["files"], of_lab["layout"]):
@@ -48,7 +78,20 @@ def choose_log(data: PathLike | Sequence[PathLike], out: PathLike, layout: dict[
         folder = folder.with_name(f"prepared-{digest(files, repr(options))}")
     elif not files and _holds_a_real_log(folder):  # which another notebook was given in its own `data`
         folder = folder.with_name("prepared-synthetic")
-    return ChosenLog(files, folder, options if files else {})
+    return ChosenLog.of(files, folder, options if files else {})
+
+
+def find_config(config: Any) -> str:
+    """Its whole path, as kernels run in other folders."""
+    if not isinstance(config, str | os.PathLike):
+        raise UsageError(f'config takes a path in quotes, such as "ads.yaml", not {config!r}')
+    path = local_path(config)
+    if not path.exists():
+        where = "" if path.is_absolute() else f" in {Path.cwd()}"
+        above = ".." / path
+        remedy = f"Did you mean {above}?" if above.exists() else "`ctrlab init` writes one."
+        raise UsageError(f"{config}: no such file of settings{where}. {remedy}")
+    return os.path.abspath(path)
 
 
 def _holds_a_real_log(folder: Path) -> bool:

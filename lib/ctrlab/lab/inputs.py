@@ -1,7 +1,8 @@
 """The rows that a notebook measures on: a sample of all of the reader's log, or synthetic ones.
 
-The whole log is prepared once, into `OUT/prepared`. Everything else works on at most `rows` rows, so that no experiment
-grows with the file. Working files go to `OUT/work`, where the other notebooks find and reuse them.
+The whole log is prepared into `OUT/prepared`. Everything else works on at most `rows` rows, so that no experiment grows
+with the file. Those are plain text, which every peer reads: the first label and the dense and sparse columns. Working
+files go to `OUT/work`, where the other notebooks find and reuse them.
 """
 
 import copy
@@ -21,8 +22,9 @@ from ctrlab.analysis.profiling import Profile
 from ctrlab.errors import DataWarning
 from ctrlab.lab import sampling
 from ctrlab.lab.chosen_log import choose_log, synthetic_log
-from ctrlab.lab.kept_profile import kept_profile, leaking_columns
-from ctrlab.lab.wording import counted
+from ctrlab.lab.kept_profile import columns_with, kept_profile
+from ctrlab.lab.whole_log import WholeLog, file_names
+from ctrlab.lab.wording import counted, in_backticks, joined
 from ctrlab.logs import CRITEO, Layout
 from ctrlab.logs.files import is_plain_text
 from ctrlab.preparing import prepare
@@ -37,17 +39,25 @@ class Inputs:
     """`rows` is how many there are to measure on, and `total_rows` how many the whole log has."""
 
     def __init__(
-        self, data: str | Sequence[str], out: PathLike, rows: int, seed: int = 0, layout: dict[str, Any] | None = None
+        self,
+        data: str | Sequence[str],
+        out: PathLike,
+        rows: int,
+        seed: int = 0,
+        layout: dict[str, Any] | None = None,
+        config: PathLike = "",
     ) -> None:
-        self._log = choose_log(data, out, layout)
+        self._log = choose_log(data, out, layout, config)
         self._wanted_rows = whole_number("rows", rows, 1)
         self._seed = whole_number("seed", seed)
         # Synthetic rows that stand in for the reader's must not replace the reader's store in OUT/prepared.
         self._is_stand_in = False
         self._left_out: list[str] = []  # columns of `whole` that `text` lacks
+        self._is_by_time = False  # whether `text` follows the time column, and not the log's order
         self.is_synthetic = not self._log.files
         self.scratch = (local_path(out) / "work").absolute()
         self.scratch.mkdir(parents=True, exist_ok=True)
+        self._whole_log = WholeLog(self._log, self.scratch)
         make_room_for_sockets()  # here, since every notebook that starts workers begins with its inputs
         self.total_rows = self._wanted_rows if self.is_synthetic else len(self.whole)
         self.rows = min(self._wanted_rows, self.total_rows)
@@ -60,18 +70,33 @@ class Inputs:
         if self.is_synthetic:
             return prepare(self.text, self._log.folder, quiet=True, sync=False)
         with redirect_stdout(io.StringIO()):  # a cell shows the same whether the store is built or reused
-            return prepare(self._log.files, self._log.folder, **self._log.layout)
+            return self._whole_log.store
+
+    @property
+    def own_split(self) -> dict[str, Any]:
+        """The arguments of `prepare` for the split that the log's settings or its files' names give, if any."""
+        return {} if self.is_synthetic else self._whole_log.own_split
+
+    @property
+    def divided(self) -> Store:
+        """The whole log, with that split."""
+        return self.whole if self.is_synthetic else self._whole_log.divided
 
     @cached_property
     def profile(self) -> Profile:
         """Of the whole log."""
+        return self.profile_by(None)
+
+    def profile_by(self, by: str | int | None) -> Profile:
         with redirect_stdout(io.StringIO()):  # as for `whole`
-            return kept_profile(self.whole, self.scratch)
+            return kept_profile(self.whole, self.scratch, by) if self.is_synthetic else self._whole_log.profile(by)
 
     @property
     def leaks(self) -> list[str]:
         """The columns of the whole log that give its label away. Synthetic rows have none."""
-        return leaking_columns(self.profile) if not self.is_synthetic and self.whole.labelled else []
+        if self.is_synthetic or not self.whole.labelled:
+            return []
+        return columns_with("leak", self.profile, self.whole.description)
 
     @property
     def description(self) -> str:
@@ -84,12 +109,31 @@ class Inputs:
     def _describe(self, rows: int) -> str:
         if self.is_synthetic:
             return counted(rows, "synthetic row")
-        first, *others = self.whole.manifest["sources"]
-        name = Path(first["path"]).name
+        name, *others = file_names(self.whole)
         if others:
             name += f" and {len(others)} more"
         share = f"a sample of {rows:,} of its " if rows < self.total_rows else ""
         return f"{name} ({share}{counted(self.total_rows, 'row')})"
+
+    @property
+    def caveat(self) -> str:
+        """What `text` lacks of the whole log, for a notebook that studies it. Empty if that is nothing."""
+        if self.is_synthetic:
+            return ""
+        whole = self.whole.description
+        bins = whole.sparse_names[len(whole.sparse) :]
+        lists = [] if self._lists_as_tokens else self.whole.list_names
+        lacking = [*whole.labels[1:], *filter(None, [whole.time, whole.weight]), *bins, *lists]
+        plain = "This study samples the log as plain text, with one label and one value in each column"
+        return joined(
+            f"{plain}, so it goes without {in_backticks(lacking, most=8)}." if lacking else "",
+            "The log has only lists, so the last item of each stands for it." if self._lists_as_tokens else "",
+        )
+
+    @property
+    def _lists_as_tokens(self) -> list[str]:
+        description = self.whole.description
+        return [] if description.dense or description.sparse else self.whole.list_names
 
     @property
     def layout(self) -> Layout:
@@ -97,8 +141,9 @@ class Inputs:
         if self.is_synthetic:
             return CRITEO
         label = self.whole.manifest["sources"][0]["layout"]["label"] or "label"
+        tokens = [*self.whole.description.sparse, *self._lists_as_tokens]
         dense = tuple(name for name in self.whole.dense_names if name not in self._left_out)
-        sparse = tuple(name for name in self.whole.sparse_names if name not in self._left_out)
+        sparse = tuple(name for name in tokens if name not in self._left_out)
         return Layout.plain(self.whole.labelled, dense, sparse, label)
 
     @cached_property
@@ -125,7 +170,8 @@ class Inputs:
         """Plain, tab-separated and without a header, so that every peer can read it."""
         if self.is_synthetic:
             return synthetic_log(self.scratch.parent, self.rows, self._seed)
-        name = f"{self.rows}-{digest(self.whole.manifest['recipe'], self._seed, self._left_out)}.tsv"
+        facts = [self.whole.manifest["recipe"], self._seed, self._left_out, self._is_by_time]
+        name = f"{self.rows}-{digest(*facts)}.tsv"
         copied = self.scratch / f"copied-{name}"
         rewritten = self.scratch / f"rewritten-{name}"
         for path in (copied, rewritten):
@@ -136,6 +182,8 @@ class Inputs:
                 shutil.copyfile(self.whole.manifest["sources"][0]["path"], draft)
             return copied
         rows = sampling.sample_rows(self.total_rows, self.rows, self._seed)
+        if self._is_by_time:
+            rows = sampling.in_time_order(self.whole, rows)
         sampling.write_text(self.whole, rows, self.layout, rewritten)
         return rewritten
 
@@ -144,6 +192,8 @@ class Inputs:
         manifest = self.whole.manifest
         first, *others = manifest["sources"]
         if others or self.rows < self.total_rows or manifest["skipped"] or manifest["padded"]:
+            return False
+        if not self.whole.description.fits_format_1 or self.whole.description.positive:
             return False
         names = {key: tuple(first["layout"][key]) for key in ("columns", "dense", "sparse")}  # lists, in JSON
         stored = Layout(**first["layout"] | names)
@@ -190,6 +240,18 @@ class Inputs:
         honest = self._copy()
         honest._left_out = self.leaks
         return honest
+
+    @property
+    def has_times(self) -> bool:
+        return not self.is_synthetic and bool(self.whole.description.time)
+
+    def in_time_order(self) -> "Inputs":
+        """The same rows, for whatever holds out the latest. Without a time column, the log's order stands for it."""
+        if not self.has_times:
+            return self
+        ordered = self._copy()
+        ordered._is_by_time = True
+        return ordered
 
     def _copy(self) -> "Inputs":
         """It shares the whole store, and forgets what was cached of these rows."""

@@ -8,16 +8,18 @@ import pandas as pd
 
 import ctrlab
 from ctrlab.analysis.profiling import Profile, profile
+from ctrlab.lab.dropping import with_companions
+from ctrlab.logs.description import Description
 from ctrlab.store import Store
 from ctrlab.util.files import digest, replacing, write_json
 
 
-def kept_profile(store: Store, scratch: Path) -> Profile:
+def kept_profile(store: Store, scratch: Path, by: str | int | None = None) -> Profile:
     """Its tables are kept as Parquet. The file with its other fields is written last."""
-    folder = scratch / f"profile-{digest(store.fingerprint, store.manifest['recipe'], ctrlab.__version__)}"
+    folder = scratch / f"profile-{digest(store.fingerprint, store.manifest['recipe'], ctrlab.__version__, by)}"
     facts_file = folder / "facts.json"
     if not facts_file.exists():
-        _write(profile(store), facts_file)
+        _write(profile(store, by), facts_file)
     facts = json.loads(facts_file.read_text())
     names = [field.name for field in dataclasses.fields(Profile) if field.name not in facts]
     return Profile(**facts, **{name: pd.read_parquet(folder / f"{name}.parquet") for name in names})
@@ -35,6 +37,7 @@ def _write(found: Profile, facts_file: Path) -> None:
     write_json(facts_file, facts)
 
 
-def leaking_columns(found: Profile) -> list[str]:
-    leaks = found.alerts[found.alerts["kind"] == "leak"]
-    return list(dict.fromkeys(leaks["column"].dropna()))
+def columns_with(kind: str, found: Profile, description: Description) -> list[str]:
+    """Those with this kind of alert, and any that cannot stay without them."""
+    alerts = found.alerts[found.alerts["kind"] == kind]
+    return with_companions(alerts["column"].dropna(), description)

@@ -69,6 +69,11 @@ class Notebook:
                 f"{self.path}: line {error.lineno} of its parameters is not plain Python. Move it to another cell."
             ) from None
 
+    @property
+    def set_by_the_report(self) -> set[str]:
+        """A user's notebook may mean something else by `config`."""
+        return _SET_BY_THE_REPORT if self.is_own else {*_SET_BY_THE_REPORT, "config"}
+
     def preset(self, name: str) -> dict[str, Any]:
         """The default preset is the notebook's own parameters cell. A copy without presets takes its original's."""
         if name not in PRESETS:
@@ -145,16 +150,17 @@ def copy_notebooks(folder: PathLike) -> list[Path]:
 def parameters_for(notebooks: list[Notebook], preset: str, typed: Mapping[str, str]) -> dict[str, dict[str, Any]]:
     """Each notebook's parameters. papermill would take a misspelt name, or the text "false", without complaint."""
     chosen = {notebook.name: notebook.preset(preset) for notebook in notebooks}
-    known = sorted(set().union(*chosen.values()) - _SET_BY_THE_REPORT)
+    settable = {notebook.name: chosen[notebook.name].keys() - notebook.set_by_the_report for notebook in notebooks}
+    known = sorted(set().union(*settable.values()))
     for name, text in typed.items():
-        if name in _SET_BY_THE_REPORT:
-            raise UsageError(f"{name} is not set with -p: give the log, --out or the layout options (see --help)")
+        if name not in known and any(name in notebook.set_by_the_report for notebook in notebooks):
+            raise UsageError(f"{name} is not set with -p: give the log, --out, --config or the layout options")
         if name not in known:
             similar = difflib.get_close_matches(name, known, 1)
             guess = f" Did you mean {similar[0]}?" if similar else ""
             raise UsageError(f"no chosen notebook has a parameter {name!r}.{guess} They have: {', '.join(known)}.")
         for notebook in notebooks:
-            if name in notebook.defaults:
+            if name in notebook.defaults and name in settable[notebook.name]:
                 chosen[notebook.name][name] = _parse(name, text, notebook.defaults[name])
     return chosen
 

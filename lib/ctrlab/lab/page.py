@@ -25,6 +25,7 @@ from PIL import Image
 from ctrlab.lab import fonts, measure, plots, shipped
 from ctrlab.lab.measure.comparison import WORTH_WHEN_BUSY
 from ctrlab.lab.narrow import narrowed
+from ctrlab.lab.wording import joined
 from ctrlab.util.files import PathLike, local_path, write_json
 
 # A report sets this to OUT/NAME. So a renamed copy of a notebook keeps off its original's files, and a notebook that
@@ -132,14 +133,18 @@ def _put(items: list[Any], item: Any, is_earlier_one: list[bool]) -> None:
 
 
 class Page:
-    def __init__(self, notebook: str, out: PathLike, data: str) -> None:
-        """`data` describes the rows that the notebook measures, unless a figure names others."""
+    def __init__(self, notebook: str, out: PathLike, data: str, caveat: str = "") -> None:
+        """`data` describes the rows that the notebook measures, unless a figure names others.
+
+        `caveat` says what they lack. It opens the notebook, and ends its limits.
+        """
         self._is_in_report = PAGE_VARIABLE in os.environ
         if self._is_in_report:
             out, notebook = os.path.split(os.environ[PAGE_VARIABLE])
         is_users_own = self._is_in_report and not (shipped("notebooks") / f"{notebook}.ipynb").exists()
         self._prefix = notebook if is_users_own else notebook[:2]
         self._data = data
+        self._caveat = caveat
         self._hardware = measure.describe_hardware()
         self._out_as_given = Path(out)
         folder = local_path(out).absolute()
@@ -151,7 +156,7 @@ class Page:
             remove_exports(folder, notebook)
             _results_in_this_kernel[self._file] = dict(data=data, tables={}, values={}, figures=[], skipped=[])
         self._results = _results_in_this_kernel[self._file]
-        text = f"Data: {data}. Hardware: {self._hardware}."
+        text = joined(f"Data: {data}. Hardware: {self._hardware}.", caveat)
         _show(f"<p>{as_html(text)}</p>", text, "data")
 
     def say(self, text: str) -> None:
@@ -171,7 +176,8 @@ class Page:
         self._save()
 
     def table(self, name: str, table: pd.DataFrame, show: bool = True) -> None:
-        self._results["tables"][name] = json.loads(table.to_json(orient="records", double_precision=15))
+        as_json = table.to_json(orient="records", double_precision=15, date_format="iso")
+        self._results["tables"][name] = json.loads(as_json)
         self._save()
         if show:
             readable = _for_reading(table)
@@ -217,6 +223,7 @@ class Page:
 
     def decide(self, decision: str, limits: str, figure: str, code: str = "") -> None:
         """End the notebook. The report's front page shows the decision, the named figure and any code to paste."""
+        limits = joined(limits, self._caveat)
         self._results |= {"decision": decision, "limits": limits, "figure": f"{self._prefix}_{figure}", "code": code}
         self._results["busy"] = measure.was_busy()
         self._save()

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from ctrlab.logs import Layout
 from ctrlab.store import Store
+from ctrlab.store.batch import Ragged
+from ctrlab.store.vocab import MISSING
 from ctrlab.util.files import replacing
 
 RUNS = 50
@@ -29,6 +31,12 @@ def sample_rows(total_rows: int, rows: int, seed: int) -> NDArray[np.int64]:
     return np.arange(rows) + np.repeat(shifts, lengths)
 
 
+def in_time_order(store: Store, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    blocks = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+    times = np.concatenate([store[block].time for block in blocks])
+    return rows[np.argsort(times, kind="stable")]
+
+
 def write_text(store: Store, rows: NDArray[np.int64], layout: Layout, path: Path) -> None:
     """These rows, with the columns of `layout`, as tab-separated lines in which a missing value is an empty field."""
     with replacing(path) as draft, open(draft, "wb") as text:
@@ -36,8 +44,16 @@ def write_text(store: Store, rows: NDArray[np.int64], layout: Layout, path: Path
             text.write(_as_text(store, rows[start : start + _ROWS_AT_ONCE], layout.dense, layout.sparse))
 
 
+def _last_items(lists: Ragged) -> NDArray[np.int32]:
+    (offsets,) = lists.offsets()
+    has_items = np.diff(offsets) > 0
+    ids = np.full(len(has_items), MISSING, np.int32)
+    ids[has_items] = lists.values()[offsets[1:][has_items] - 1]
+    return ids
+
+
 def _as_text(store: Store, rows: NDArray[np.int64], dense: Sequence[str], sparse: Sequence[str]) -> bytes:
-    batch = store[rows]
+    batch = store.plain()[rows]
     numbers = [batch.dense[:, store.dense_names.index(name)] for name in dense]
     if batch.label is not None:
         numbers.insert(0, batch.label)
@@ -46,7 +62,10 @@ def _as_text(store: Store, rows: NDArray[np.int64], dense: Sequence[str], sparse
         with_nulls = pa.array(np.ascontiguousarray(values), from_pandas=True)  # NaN becomes null
         fields.append(with_nulls.cast(pa.string()).fill_null(""))
     for name in sparse:
-        ids = np.ascontiguousarray(batch.sparse[:, store.sparse_names.index(name)])
+        if name in store.list_names:
+            ids = _last_items(store[rows].lists[name])
+        else:
+            ids = np.ascontiguousarray(batch.sparse[:, store.sparse_names.index(name)])
         tokens = store.vocab[name].tokens.take(ids).cast(pa.string())
         fields.append(pc.replace_substring_regex(tokens, r"[\t\r\n]", "_"))
     lines = pc.binary_join_element_wise(*fields, "\t").to_pylist()

@@ -14,9 +14,11 @@ def joined(*sentences: str) -> str:
     return " ".join(filter(None, sentences))
 
 
-def in_backticks(names: Sequence[str]) -> str:
-    """As in "`a`, `b` and `c`"."""
-    marked = ["`" + name.replace("`", "'") + "`" for name in names]
+def in_backticks(names: Sequence[str], most: int | None = None) -> str:
+    """As in "`a`, `b` and `c`", or with `most` "`a` and 2 more"."""
+    marked = ["`" + name.replace("`", "'") + "`" for name in names[:most]]
+    if len(marked) < len(names):
+        marked.append(f"{len(names) - len(marked):,} more")
     return " and ".join(filter(None, [", ".join(marked[:-1]), *marked[-1:]]))
 
 

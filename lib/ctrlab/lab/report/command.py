@@ -3,13 +3,14 @@
 import glob
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from ctrlab.util.files import local_path
 from ctrlab.util.urls import is_url
 
+PLAN_FILE = "plan.yaml"
+PLAN_MARK = "# The plan of `ctrlab report`"  # by which a report knows that file for its own
 STORE_FOLDER = "advised"
 SYNTHETIC_LOG = "synthetic-rows.tsv"
 SYNTHETIC_ROWS = 20_000
@@ -34,16 +35,6 @@ def _paths_from_their_folder(logs: Sequence[str]) -> list[str]:
     return [str(path.relative_to(folder)) for path in paths]
 
 
-def _flag(name: str, value: Any) -> str:
-    flag = name.replace("_", "-")
-    if isinstance(value, bool):
-        return f"--{flag}" if value else f"--no-{flag}"
-    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-    if text == "\t":  # which a shell would take for a key when it is pasted
-        text = r"\t"
-    return f"--{flag}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}"
-
-
 def _wrapped(words: Sequence[str]) -> str:
     lines = [words[0]]
     for word in words[1:]:
@@ -54,19 +45,28 @@ def _wrapped(words: Sequence[str]) -> str:
     return " \\\n".join(lines)
 
 
-def advised_command(logs: Sequence[str], settings: Mapping[str, Any]) -> dict[str, str]:
-    """Its `text`, and in words the `folder` to run it in."""
+def _argument(path: str) -> str:
+    """A bare name that begins like this would be taken for a flag, or for a home folder."""
+    return shlex.quote(f"./{path}" if path.startswith(("-", "~")) else path)
+
+
+def advised_command(logs: Sequence[str], out: Path) -> dict[str, str]:
+    """Its `text`, and in words the `folder` to run it in. `out` is the report's folder."""
+    plan = paths_from_here([str(out / PLAN_FILE)])
     paths = paths_from_here(logs)
     folder = "the folder from which the report was made"
     making = ""
     if not logs:
         paths = [SYNTHETIC_LOG]
-        folder = "an empty folder"
+        plan = [PLAN_FILE]
+        folder = "the report's folder"
         making = f"ctrlab synth {SYNTHETIC_LOG} --rows {SYNTHETIC_ROWS}\n"
     elif paths is None:
         paths = _paths_from_their_folder(logs)
-        folder = "the folder that holds the log, or give the log's whole path"
-    # A bare name that begins like this would be taken for a flag, or for a home folder.
-    arguments = [shlex.quote(f"./{path}" if path.startswith(("-", "~")) else path) for path in paths]
-    flags = [_flag(name, value) for name, value in {"out": STORE_FOLDER, **settings}.items()]
-    return {"text": making + _wrapped(["ctrlab prepare", *arguments, *flags]), "folder": folder}
+        plan = [PLAN_FILE]
+        folder = f"the folder that holds the log, with a copy of {PLAN_FILE} there, or give the whole paths"
+    elif plan is None:
+        plan = [PLAN_FILE]
+        folder += f", with a copy of {PLAN_FILE} there"
+    words = ["ctrlab prepare", *map(_argument, paths), f"--config {_argument(plan[0])}", f"--out {STORE_FOLDER}"]
+    return {"text": making + _wrapped(words), "folder": folder}

@@ -10,6 +10,7 @@ from typing import Any
 from ctrlab.errors import UsageError
 from ctrlab.lab.notebooks import Notebook
 from ctrlab.lab.page import figure_files, remove_exports
+from ctrlab.lab.report.command import PLAN_FILE, PLAN_MARK
 
 VERSION = 1
 
@@ -29,6 +30,8 @@ def refuse_to_overwrite(out: Path, notebooks: list[Notebook]) -> None:
     foreign = []
     if not _contains(front_page, b"<title>ctrlab report") and not _contains(results, b'"measurements"'):
         foreign += [front_page, results]
+    if not _contains(out / PLAN_FILE, PLAN_MARK.encode()):
+        foreign.append(out / PLAN_FILE)
     listed = _read(out).get("measurements", {})
     for notebook in notebooks:
         executed = out / "notebooks" / notebook.path.name
@@ -89,6 +92,9 @@ def _difference(old: Report, new: Report) -> str | None:
         return "from another version of ctrlab"
     if (old["log"] or {}).get("fingerprint") != (new["log"] or {}).get("fingerprint"):
         return "of another log, or of other columns"
+    old_split, new_split = ((report["log"] or {}).get("split") for report in (old, new))
+    if old_split is not None and old_split != new_split:
+        return "of another split"
     if old["hardware"] != new["hardware"]:
         return "from another machine"
     return None
@@ -108,7 +114,7 @@ def _copy_aside(out: Path, old: Report) -> Path:
         number += 1
     copy = out / "earlier" / str(number)
     files = [file for name, result in old["measurements"].items() for file in _files_of(name, result)]
-    for file in ["index.html", "results.json", *files]:
+    for file in ["index.html", "results.json", PLAN_FILE, *files]:
         if (out / file).exists():
             (copy / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(out / file, copy / file)

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from ctrlab.lab import measure, sampling
 from ctrlab.lab.page import BUSY, as_html, narrow_file
 from ctrlab.lab.report import cells
+from ctrlab.lab.report.command import PLAN_FILE
 from ctrlab.lab.report.folder import Report, is_from_first_release
 from ctrlab.lab.report.front_page import FrontPage, synthetic_tag
 from ctrlab.lab.report.plan import LOADER_NOTEBOOK, PRICING_NOTEBOOK, PROFILE_NOTEBOOK
@@ -47,6 +48,12 @@ def _first_sentence_and_rest(text: str) -> tuple[str, str]:
     return (found[1], text[found.end() :]) if found else (text, "")
 
 
+def _time_span(times: list[str]) -> str:
+    """To the minute."""
+    first, last = (time[:16].replace("T", " ") for time in times)
+    return f"from {first} to {last}, in UTC"
+
+
 def _environment(out: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -58,6 +65,7 @@ def _environment(out: Path) -> jinja2.Environment:
     environment.globals |= {
         "machine": measure.describe_hardware(),
         "BUSY": BUSY,
+        "PLAN_FILE": PLAN_FILE,
         "SAMPLE_RUNS": sampling.RUNS,
         "PROFILE_NOTEBOOK": PROFILE_NOTEBOOK,
         "LOADER_NOTEBOOK": LOADER_NOTEBOOK,
@@ -69,6 +77,7 @@ def _environment(out: Path) -> jinja2.Environment:
         "without_alerts": without_alerts,
         "in_backticks": in_backticks,
         "share": lambda share: f"{100 * share:.3g}%",
+        "time_span": _time_span,
         "highlighted": cells.highlighted,
         "first_sentence_and_rest": _first_sentence_and_rest,
         "synthetic_tag": synthetic_tag,

@@ -1,16 +1,19 @@
 """What the notebooks advise, taken together: the settings of `prepare`, and the table of decisions behind them.
 
 The alerts name the columns that no model should see. 09 chooses the savings by accuracy, so 02's `min_count` counts
-only where 09 could not. 01 chooses the split.
+only where 09 could not. The split is the user's own, or else that of 01, or else the one that 09 priced with.
 """
 
-import glob
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ctrlab.lab.chosen_log import SAVINGS
+from ctrlab.lab.dropping import features, vector_of, with_companions
 from ctrlab.lab.report.folder import Result
+from ctrlab.lab.whole_log import USUAL_SPLIT
 from ctrlab.lab.wording import in_backticks
+from ctrlab.logs.description import Description
 
 PROFILE_NOTEBOOK = "00_profile"
 SPLIT_NOTEBOOK = "01_segment"
@@ -34,52 +37,49 @@ _LEFT_OUT = {
     ),
     "constant": ("Less to store and load", "None, unless it varies in later logs", "Every row was checked"),
 }
+_REASONS = {"leak": "gives the label away", "row_id": "only names the row", "constant": "has one value"}
 
 
 @dataclass
 class Plan:
-    settings: dict[str, Any] = field(default_factory=dict)  # of `prepare`, without those of the user's layout
-    views: dict[str, float] = field(default_factory=dict)  # `negatives` and `recent`: the shares of rows to train on
+    settings: dict[str, Any] = field(default_factory=dict)  # of `prepare`, without those that the user gave
+    views: dict[str, Any] = field(default_factory=dict)  # the shares `negatives` and `recent`, and the time `since`
     decisions: list[Decision] = field(default_factory=list)
+    reasons: dict[str, str] = field(default_factory=dict)  # in a few words, for each column that is left out
     is_priced: bool = False  # by accuracy
-
-    def with_layout(self, layout: Mapping[str, Any]) -> dict[str, Any]:
-        """All the arguments of `prepare`. Its `ignore` is the user's choice, and then the plan's."""
-        settings = {**layout, **self.settings}
-        if "ignore" in self.settings:
-            given = layout.get("ignore") or []
-            selectors = [given] if isinstance(given, str) else list(map(str, given))
-            settings["ignore"] = ",".join([*selectors, *map(_selector, self.settings["ignore"])])
-        return settings
-
-
-def _selector(column: str) -> str:
-    """A comma would part it in two, so such a name is given as a pattern."""
-    return glob.escape(column).replace(",", "?") if "," in column else column
+    replaced: list[str] = field(default_factory=list)  # settings of the user's that it does without
 
 
 def _advised(decision: str, gain: str, cost: str, confidence: str) -> Decision:
     return {"decision": decision, "gain": gain, "cost": cost, "confidence": confidence, "advised": True}
 
 
-def make_plan(measurements: Mapping[str, Result], log: Mapping[str, Any] | None) -> Plan:
+def make_plan(measurements: Mapping[str, Result], log: Mapping[str, Any] | None, given: Collection[str] = ()) -> Plan:
+    """`given` has the names of the user's own settings."""
     decided = {name: result for name, result in measurements.items() if not result["error"]}
     plan = Plan()
     pricing = decided.get(PRICING_NOTEBOOK, {})
     if "decisions" in pricing.get("tables", {}) and pricing["values"].get("verdict") != "not priced":
         _follow_pricing(plan, pricing)
-    else:
+        if plan.settings or plan.views:  # which were priced from a store of every token
+            plan.replaced = [name for name in SAVINGS if name in given]
+    elif not SAVINGS.keys() & set(given):  # coverage is no reason to overrule the user
         _follow_coverage(plan, decided.get(COVERAGE_NOTEBOOK, {}).get("values", {}))
     if log:
-        _follow_alerts(plan, log["alerts"], [*log["dense"], *log["sparse"]])
-    _follow_split(plan, decided.get(SPLIT_NOTEBOOK, {}).get("values", {}))
+        _follow_alerts(plan, log["alerts"], Description.from_json(log["description"]))
+    if "split" not in given:
+        splitting = decided.get(SPLIT_NOTEBOOK, {}).get("values", {})
+        if plan.is_priced and not splitting:  # or the store would count other rows than were priced
+            splitting = (log and log["split"]) or USUAL_SPLIT
+        _follow_split(plan, splitting)
     return plan
 
 
 def _follow_pricing(plan: Plan, result: Result) -> None:
     values = result["values"]
     plan.settings |= {name: values[name] for name in ("min_count", "buckets", "ignore") if values.get(name)}
-    plan.views |= {name: values[name] for name in ("negatives", "recent") if values.get(name)}
+    plan.views |= {name: values[name] for name in ("negatives", "recent", "since") if values.get(name)}
+    plan.reasons |= dict.fromkeys(plan.settings.get("ignore", []), "saves more than it costs")
     plan.decisions += result["tables"]["decisions"]
     plan.is_priced = True
 
@@ -100,16 +100,21 @@ def _follow_coverage(plan: Plan, values: Mapping[str, Any]) -> None:
         )
 
 
-def _follow_alerts(plan: Plan, alerts: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> None:
+def _follow_alerts(plan: Plan, alerts: Sequence[Mapping[str, Any]], description: Description) -> None:
     """Columns stay if they are all that is left, as `prepare` needs one."""
     ignored = list(plan.settings.get("ignore", []))
-    of_columns = [alert for alert in alerts if alert["column"] is not None]  # a constant label names none
+    columns = features(description)
+    elements = vector_of(description)
     decisions = []
     for kind, reasons in _LEFT_OUT.items():
-        named = [alert["column"] for alert in of_columns if alert["kind"] == kind and alert["column"] not in ignored]
+        found = [alert["column"] for alert in alerts if alert["kind"] == kind and alert["column"] in columns]
+        if kind == "constant":  # which is not worth the rest of a vector
+            found = [name for name in found if name not in elements]
+        named = [name for name in with_companions(found, description) if name not in ignored]
         if named and set(columns).difference(ignored, named):
             ignored += named
-            decisions.append(_advised(f"Leave out {in_backticks(named)}", *reasons))
+            plan.reasons |= {elements.get(name, name): _REASONS[kind] for name in named}
+            decisions.append(_advised(f"Leave out {in_backticks(named, most=8)}", *reasons))
     if decisions:
         plan.settings["ignore"] = ignored
         plan.decisions = decisions + plan.decisions
@@ -123,9 +128,11 @@ def _follow_split(plan: Plan, values: Mapping[str, Any]) -> None:
     if values["split_by"] == "file":
         decision = _advised("Keep the split in the files' names", "No training on a test file", cost, "Not measured")
     else:
-        confidence = "The default: this run cannot tell it from a random split"
-        if values.get("random_split_hides"):
-            confidence = "Measured: a random split hides a change"
+        confidence = {
+            None: "The default: notebook 01 compares it with a random split",
+            False: "The default: this run cannot tell it from a random split",
+            True: "Measured: a random split hides a change",
+        }[values.get("random_split_hides")]
         gain = "The model is tested on later rows, as it will be in use"
         shares = f"Split the rows {values['split']} by {values['split_by']}, to train, validate and test"
         decision = _advised(shares, gain, cost, confidence)

@@ -16,18 +16,18 @@ from typing import Any
 
 from ctrlab.errors import UsageError
 from ctrlab.lab import kernel, measure
-from ctrlab.lab.chosen_log import absolute, refuse_credentials
+from ctrlab.lab.chosen_log import ChosenLog, absolute, find_config, refuse_credentials
 from ctrlab.lab.notebooks import Notebook, choose, parameters_for
 from ctrlab.lab.own_job.naming import FOLDER_VARIABLE, check_name
 from ctrlab.lab.page import OWN_FAILURE, PAGE_VARIABLE
-from ctrlab.lab.report import folder, pages
+from ctrlab.lab.report import folder, pages, plan_file
 from ctrlab.lab.report.about_log import describe_log
-from ctrlab.lab.report.code import advised_code
-from ctrlab.lab.report.command import advised_command
+from ctrlab.lab.report.code import advised_code, view_code
+from ctrlab.lab.report.command import PLAN_FILE, advised_command
 from ctrlab.lab.report.plan import LOADER_NOTEBOOK, PRICING_NOTEBOOK, PROFILE_NOTEBOOK, make_plan
 from ctrlab.lab.report.redacting import Redactor
-from ctrlab.preparing import prepare
-from ctrlab.util.files import PathLike, local_path, write_json
+from ctrlab.lab.whole_log import WholeLog
+from ctrlab.util.files import PathLike, local_path, replacing, write_json
 from ctrlab.util.sockets import short_temporary_folder
 from ctrlab.util.urls import is_url
 
@@ -53,7 +53,10 @@ def make_report(
     for log in logs:
         refuse_credentials(log)
     if layout and not logs:
-        raise UsageError("the layout options describe a log, and none was given")
+        raise UsageError("--config and the layout options describe a log, and none was given")
+    if "config" in layout:
+        layout = layout | {"config": _checked_config(layout["config"], out)}
+    whole = WholeLog(ChosenLog.of(logs, out / "prepared", layout), out / "work")
     folder.refuse_to_overwrite(out, notebooks)
     short_temporary_folder()  # raises if there is none
     hardware = measure.hardware()
@@ -61,13 +64,15 @@ def make_report(
         _tell(f"Found {hardware['gpu']} but not CuPy. To measure on it: make report GPU=cuda13 (or GPU=cuda12).")
 
     started = time.perf_counter()
-    store = prepare(logs, out / "prepared", **layout) if logs else None
+    store = whole.store if logs else None
     given_paths = [*(local_path(log) for log in logs if not is_url(log)), *(notebook.path for notebook in notebooks)]
+    if "config" in layout:
+        given_paths.append(Path(layout["config"]))
     redactor = Redactor(out, store, [path.parent for path in given_paths])
     report: folder.Report = {
         "version": folder.VERSION,
         "preset": preset,
-        "log": redactor.apply(describe_log(store, time.perf_counter() - started, out / "work")) if store else None,
+        "log": redactor.apply(describe_log(whole, time.perf_counter() - started)) if store else None,
         "hardware": hardware,
         "versions": measure.versions(*_PACKAGES.split()),
     }
@@ -79,7 +84,7 @@ def make_report(
         report["seconds"] = time.perf_counter() - started
         report["busy"] = any(result.get("busy") for result in measurements.values())
         report["pending"] = [notebook.name for notebook in notebooks if notebook.name not in measurements]
-        report.update(_advice(measurements, report["log"], logs, layout))
+        report.update(_advise(measurements, report["log"], whole, out))
         report["parameters"] = redactor.apply(used_parameters)
         report["measurements"] = dict(sorted(measurements.items()))
         write_json(out / "results.json", report)
@@ -97,6 +102,13 @@ def make_report(
     return _failures({notebook.name: measurements[notebook.name] for notebook in notebooks})
 
 
+def _checked_config(config: str, out: Path) -> str:
+    path = find_config(config)
+    if (out / PLAN_FILE).exists() and (out / PLAN_FILE).samefile(path):
+        raise UsageError(f"the report would overwrite {config}. Give --config a copy of it, or choose another --out.")
+    return path
+
+
 def _check_own_job(notebooks: list[Notebook], typed: Mapping[str, str]) -> None:
     """A notebook of the user's own may mean something else by these names, unless it is a copy of ours."""
     timing = [notebook for notebook in notebooks if "job_s" in notebook.defaults]
@@ -107,18 +119,24 @@ def _check_own_job(notebooks: list[Notebook], typed: Mapping[str, str]) -> None:
             raise UsageError(f"--{role} is timed by notebooks 04 and 05. Add one of them to --only.")
 
 
-def _advice(
-    measurements: Mapping[str, folder.Result], log: dict[str, Any] | None, logs: Sequence[str], layout: dict[str, Any]
+def _advise(
+    measurements: Mapping[str, folder.Result], log: dict[str, Any] | None, whole: WholeLog, out: Path
 ) -> dict[str, Any]:
-    """The plan, and the command and the code that apply it, once there is any advice or 09 has none."""
-    plan = make_plan(measurements, log)
+    """Writes the plan's file. Returns the plan, and what applies it once there is any advice or 09 has none."""
+    logs = whole.chosen.files
+    as_given = whole.chosen.as_given
+    plan = make_plan(measurements, log, as_given)
+    settings = plan_file.applied(plan, as_given, whole.store.description if logs else None)
+    training_rows = view_code(plan.views, "split" in settings)
+    with replacing(out / PLAN_FILE) as draft:
+        draft.write_text(plan_file.as_yaml(settings, plan, training_rows), encoding="utf-8")
+
     loading = measurements.get(LOADER_NOTEBOOK, {})
     loader_code = "" if loading.get("error") else loading.get("code", "")
     if not (plan.settings or loader_code or PRICING_NOTEBOOK in measurements):
         return {"plan": asdict(plan), "command": None, "code": ""}
-    settings = plan.with_layout(layout)
-    command = advised_command(logs, settings)
-    return {"plan": asdict(plan), "command": command, "code": advised_code(logs, settings, loader_code)}
+    code = advised_code(logs, out, training_rows, loader_code)
+    return {"plan": asdict(plan), "command": advised_command(logs, out), "code": code}
 
 
 def _failures(results: Mapping[str, folder.Result]) -> list[str]:

@@ -27,8 +27,19 @@ class Advice(NamedTuple):
     text: str
 
 
-def advise(shuffled: Comparison, measured_on: str) -> Advice:
-    """The text is there already, so a format has to beat the best reader of text."""
+def why_no_index(inputs: Inputs) -> str:
+    """What keeps a line index from serving the reader's log, as the end of a sentence. Empty if nothing does."""
+    if inputs.is_synthetic:
+        return ""
+    if not all(source["layout"]["delimiter"] for source in inputs.whole.manifest["sources"]):
+        return "is Parquet, which has no lines"
+    if not inputs.whole.description.fits_format_1:
+        return "has lists, times or other roles that the readers of text do not know"
+    return ""
+
+
+def advise(shuffled: Comparison, measured_on: str, no_index: str = "") -> Advice:
+    """The text is there already, so a format has to beat the best reader of text. `no_index` overrules that."""
     text_reader = shuffled.best(_TEXT_READERS)
     choice = shuffled.choose(text_reader, among=[reader for reader in _FORMATS if reader in shuffled.runs])
     name = _FORMATS[choice.challenger]
@@ -37,11 +48,13 @@ def advise(shuffled: Comparison, measured_on: str) -> Advice:
         "no gain": "Stay with the text and its line index: no binary format was faster.",
         "cannot tell": "Stay with the text and its line index: this run cannot tell whether converting pays.",
     }[choice.verdict]
+    if no_index:
+        opening = f"Convert the log with `ctrlab prepare`: a line index does not apply, as the log {no_index}."
     gain = shuffled.ratio(choice.challenger, text_reader)
     text = (
         f"{opening} On {measured_on}, shuffled batches come from {name} {gain} as fast as from the best reader of text."
     )
-    if choice.pick == "numpy: .npy":
+    if choice.pick == "numpy: .npy" and not no_index:
         text += " `ctrlab prepare` writes such a file."
     return Advice(choice.pick, text)
 

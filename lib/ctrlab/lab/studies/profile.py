@@ -30,16 +30,20 @@ class Log:
     def periods(self) -> int:
         return int(self.found.periods["period"].max()) + 1
 
+    @property
+    def is_by_time(self) -> bool:
+        return self.found.by in ("day", "hour")
 
-def profile_whole_log(inputs: Inputs, periods: int, seed: int) -> Log:
-    """The reader's log, or else one with planted faults. `periods` is a number of equal runs, or 0."""
+
+def profile_whole_log(inputs: Inputs, periods: str | int, seed: int) -> Log:
+    """The reader's log, or else one with planted faults. `periods` is the profile's `by`, or empty for its default."""
     if not inputs.is_synthetic:
-        found = profile(inputs.whole, periods, quiet=True) if periods else inputs.profile
+        found = inputs.profile_by(periods) if periods else inputs.profile
         return Log(inputs.whole, inputs.whole_description, found)
     faulty = planted.two_weeks(inputs.scratch, inputs.rows, seed, has_faults=True)
     sound = planted.two_weeks(inputs.scratch, inputs.rows, seed, has_faults=False)
-    description = f"{len(faulty):,} synthetic rows in {planted.DAYS} daily files, with planted faults"
-    by = periods or "file"
+    description = f"{len(faulty):,} synthetic rows of {planted.DAYS} days, with planted faults"
+    by = periods or "day"
     return Log(faulty, description, profile(faulty, by, quiet=True), profile(sound, by, quiet=True))
 
 
@@ -56,6 +60,9 @@ def describe_periods(log: Log) -> str:
         return f"Each of the log's {counted(log.periods, 'file')} is a period."
     if log.periods == 1:
         return "The log is taken as one period, so nothing can be said of changes."
+    if log.is_by_time:
+        time = in_backticks([log.store.description.time or ""])
+        return f"Each of the log's {counted(log.periods, str(log.found.by))} is a period, by {time} and in UTC."
     return f"The log is cut into {log.periods} equal runs of rows, which are its periods."
 
 
@@ -96,7 +103,7 @@ def compare_with_textbook(page: Page, log: Log, alarms: pd.DataFrame) -> None:
 def _is_named(fault: planted.Fault, log: Log) -> bool:
     alerts = log.found.alerts
     is_alike = (alerts["kind"] == fault.kind) & (alerts["column"].fillna("") == (fault.column or ""))
-    if log.found.by == "file" and fault.day is not None:
+    if log.found.by in ("day", "file") and fault.day is not None:
         is_alike &= alerts["period"] == fault.day
     return bool(is_alike.any())
 
@@ -169,10 +176,12 @@ def decision(log: Log) -> str:
 def limits(log: Log) -> str:
     if log.periods == 1:
         about_periods = "The log is one period, so no change could be found."
+    elif log.is_by_time:
+        about_periods = f"{str(log.found.by).capitalize()}s are in UTC."
     elif log.found.by == "file":
         about_periods = "The files are taken to be in order of time."
     else:
-        about_periods = "The rows are taken to be in order of time. Only a file a day would show gaps and lost rows."
+        about_periods = "The rows are taken to be in order of time. Only a time column would show gaps."
     return joined(
         "The planted faults are large ones." if log.without_faults else "",
         "An alert says what changed, and only guesses why. A small or gradual change raises none.",

@@ -20,6 +20,8 @@ from ctrlab.lab.studies.profile import Log, headline
 _MOST_COLUMNS = 14
 _LONGEST_NAME = 22  # characters
 _TICK_CHARACTERS = 42  # that fit along the axis, on a phone too
+_MOST_DATES = 7
+_TICK_STEPS = {"hour": (1, 2, 3, 6, 12, 24, 48), "day": (1, 2, 7, 14, 28, 56)}
 _DRIFT_STEPS = [0.03, 0.1, 0.3]
 _DRIFT_COLOURS = ["#F2F2F2", "#C6DBEF", "#6BAED6", "#08519C"]
 _WORDS = {
@@ -146,9 +148,22 @@ def _what_differs(names: list[str]) -> tuple[list[str], str]:
     return ["".join(each[len(start) : len(each) - len(end)]) for each in words], "".join([*start, "*", *end])
 
 
-def _name_periods(axes: Axes, periods: pd.DataFrame, is_by_file: bool) -> None:
+def _name_times(axes: Axes, periods: pd.DataFrame, unit: str) -> None:
+    """Rows with stray times have a period at an end, which has no start."""
+    starts = periods["start"].dropna()
+    step = next((step for step in _TICK_STEPS[unit] if len(starts) <= _MOST_DATES * step), len(starts) // _MOST_DATES)
+    ticks = starts.iloc[::step]
+    pattern = "%H:%M\n%b %d" if unit == "hour" else "%b %d\n%a" if step < 7 else "%b %d\n%Y"
+    axes.set_xticks(ticks.index, ticks.dt.strftime(pattern))
+    axes.set_xlabel(f"{unit} in UTC, from {starts.iloc[0]:%Y-%m-%d}")
+    axes.set_xlim(-0.5, len(periods) - 0.5)
+
+
+def _name_periods(axes: Axes, periods: pd.DataFrame, by: str | int) -> None:
+    if by in _TICK_STEPS:
+        return _name_times(axes, periods, str(by))
     places = periods.index.to_numpy(float)
-    if is_by_file:
+    if by == "file":
         names, pattern = _what_differs(periods["name"].tolist())
         labels = [_short_name(name, 12) for name in names]
         axes.set_xlabel(f"file: {_short_name(pattern, 32)}")
@@ -162,10 +177,11 @@ def _name_periods(axes: Axes, periods: pd.DataFrame, is_by_file: bool) -> None:
     axes.set_xlim(-0.5, len(labels) - 0.5)
 
 
-def draw_overview(table: pd.DataFrame, alerts: pd.DataFrame, title: str, is_by_file: bool) -> Figure:
+def draw_overview(table: pd.DataFrame, alerts: pd.DataFrame, title: str, by: str | int) -> Figure:
+    is_uneven = isinstance(by, str)
     periods = table.drop_duplicates("period").set_index("period")
     has_clicks = bool(periods["click_rate"].notna().any())
-    heights = [0.8] * (is_by_file + has_clicks) + [0.25 * table["column"].nunique()]
+    heights = [0.8] * (is_uneven + has_clicks) + [0.25 * table["column"].nunique()]
     figure, (blank,) = plots.canvas(title, height=1.7 + sum(heights) + 0.1 * len(heights))
     blank.remove()
     *upper, lowest = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
@@ -176,13 +192,13 @@ def draw_overview(table: pd.DataFrame, alerts: pd.DataFrame, title: str, is_by_f
     lowest.tick_params(labelsize=9)
 
     of_log = alerts[alerts["column"].isna()]
-    is_of_clicks = (of_log["kind"] == "click_rate") | (not is_by_file)  # equal runs have no panel of their rows
-    if is_by_file:
+    is_of_clicks = (of_log["kind"] == "click_rate") | (not is_uneven)  # equal runs have no panel of their rows
+    if is_uneven:
         _draw_rows(upper[0], periods["rows"], of_log[~is_of_clicks])
     if has_clicks:
         _draw_click_rate(upper[-1], periods["click_rate"], of_log[is_of_clicks])
     _draw_drift(lowest, table, alerts)
-    _name_periods(lowest, periods, is_by_file)
+    _name_periods(lowest, periods, by)
     return figure
 
 
@@ -191,7 +207,7 @@ def show_overview(page: Page, log: Log) -> None:
     note = "A cell is the share of a period's rows by which a column differs from its median period, beyond its usual."
     if len(log.found.columns) > _MOST_COLUMNS:
         note += f" Of {len(log.found.columns):,} columns, these have alerts or change most."
-    page.figure("overview", draw_overview(table, log.found.alerts, headline(log), log.found.by == "file"), table, note)
+    page.figure("overview", draw_overview(table, log.found.alerts, headline(log), log.found.by), table, note)
 
 
 def draw_power(table: pd.DataFrame, title: str) -> Figure:

@@ -6,6 +6,7 @@ Even the sound weeks are not steady: weekends are quiet, ads come and go, and sh
 from dataclasses import dataclass
 from datetime import date, timedelta
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ _USERS = 50_000
 _ADS = 3_000
 _SITES = 400
 _AD_LIFETIME = 20  # days
+_DAY_SECONDS = 86_400
 
 
 @dataclass(frozen=True)
@@ -78,9 +80,11 @@ def _sound_day(day: int, usual_rows: float, seed: int) -> pd.DataFrame:
     def with_gaps(values: NDArray[np.generic], share: float) -> pd.Series:
         return pd.Series(values).mask(random.random(rows) < share * random.normal(1, 0.08))
 
+    seconds = np.sort(np.random.default_rng([seed, 3, day]).integers(_DAY_SECONDS, size=rows))
     countries = np.array(["US", "IN", "BR", "DE", "JP", "GB", "FR", "MX"])
     return pd.DataFrame(
         {
+            "time": np.datetime64(date_of(day), "s") + seconds,
             "click": (random.random(rows) < 1 / (1 + np.exp(-logit))).astype(int),
             "price": with_gaps((ad_prices[ad] * random.lognormal(0, 0.3, rows)).round(2), 0.03),
             "visits": with_gaps(visits, 0.2),
@@ -125,7 +129,7 @@ def _with_faults(sound: pd.DataFrame, day: int, seed: int) -> pd.DataFrame:
 
 def two_weeks(scratch: Path, rows: int, seed: int, has_faults: bool) -> Store:
     """Of about so many rows. The files are written once."""
-    folder = scratch / f"weeks-{'faulty' if has_faults else 'sound'}-{rows}-{seed}"
+    folder = scratch / f"timed-weeks-{'faulty' if has_faults else 'sound'}-{rows}-{seed}"
     folder.mkdir(parents=True, exist_ok=True)
     files = [folder / f"{date_of(day)}.csv" for day in range(DAYS)]
     for day, file in enumerate(files):
@@ -137,7 +141,8 @@ def two_weeks(scratch: Path, rows: int, seed: int, has_faults: bool) -> Store:
         with replacing(file) as draft:
             options = pyarrow.csv.WriteOptions(quoting_style="none")
             pyarrow.csv.write_csv(pa.Table.from_pandas(table, preserve_index=False), draft, options)
-    features = pd.read_csv(files[0], nrows=0).columns.drop("click")
+    features = pd.read_csv(files[0], nrows=0).columns.drop(["time", "click"])
     dense = [name for name in features if name in _DENSE]
     sparse = [name for name in features if name not in _DENSE]
-    return prepare(files, folder / "store", label="click", dense=dense, sparse=sparse, quiet=True, sync=False)
+    roles: dict[str, Any] = {"label": "click", "time": "time", "dense": dense, "sparse": sparse}
+    return prepare(files, folder / "store", **roles, quiet=True, sync=False)

@@ -20,6 +20,8 @@ from ctrlab.lab.studies.phrases import in_bytes
 from ctrlab.lab.studies.supply import keeps_up, speedup
 from ctrlab.loading.batches import MOST_THREADS
 from ctrlab.store import Store
+from ctrlab.logs.description import Description
+from ctrlab.store.records import ITEMS_FILE
 from ctrlab.util.threads import thread_count
 
 ORDERS = {"file order": None, "reservoir": "reservoir", "block": "block", "global": "global"}  # as `shuffle=` has them
@@ -119,8 +121,14 @@ class Plan:
         return f"Shuffle by blocks, with `ctrlab.Batches` and {buffer}: {sizes}, which is over half."
 
 
+def _bytes_of(store: Store) -> int:
+    """Of its rows, with the items of their lists."""
+    files = [store.file, store.file.with_name(ITEMS_FILE)]
+    return sum(file.stat().st_size for file in files if file.exists())
+
+
 def plan_order(store: Store, memory_gib: float) -> Plan:
-    return Plan(store.file.stat().st_size, len(store), memory_gib * 2**30 or psutil.virtual_memory().total)
+    return Plan(_bytes_of(store), len(store), memory_gib * 2**30 or psutil.virtual_memory().total)
 
 
 def default_threads() -> int:
@@ -135,7 +143,7 @@ def disk_rate(cold: Comparison | None, timed: Store, whole: Store) -> Estimate |
     """Rows of the whole log a second, at the bytes a second that the block order read cold."""
     if cold is None:
         return None
-    scale = (timed.file.stat().st_size / len(timed)) / (whole.file.stat().st_size / len(whole))
+    scale = (_bytes_of(timed) / len(timed)) / (_bytes_of(whole) / len(whole))
     rate = cold.mean(BLOCK)
     return Estimate(scale * rate.value, scale * rate.low, scale * rate.high)
 
@@ -199,8 +207,10 @@ class Advice:
             return f"Keep the default `threads`: no other number is over {WORTH - 1:.0%} faster."
         return "Keep the default `threads`: this run cannot tell that another number is faster."
 
-    def code(self, store: Path, batch_size: int) -> str:
+    def code(self, store: Path, batch_size: int, description: Description | None = None) -> str:
         """It is passed on, so it holds no absolute path."""
+        further = [role for role in ("weight", "time", "lists") if getattr(description, role, None)]
+        fields = ", ".join(f"batch.{field}" for field in ["label", "dense", "sparse", *further])
         settings = {"batch_size": batch_size} | self.plan.settings
         if not self._threads.is_default:
             settings["threads"] = self._threads.pick
@@ -212,4 +222,4 @@ batches = ctrlab.Batches(store, {arguments})
 for epoch in range(3):
     batches.set_epoch(epoch)
     for batch in ctrlab.timed(batches):  # reports the share of time spent waiting
-        ...  # batch.label, batch.dense, batch.sparse"""
+        ...  # {fields}"""

@@ -1,10 +1,8 @@
 """Notebook 01, on holding rows out: whether a split by time differs from random ones, and what to advise."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -18,13 +16,12 @@ from ctrlab.lab.measure import Estimate, mean_of
 from ctrlab.lab.page import Page
 from ctrlab.lab.studies import sketches
 from ctrlab.lab.studies.phrases import counted, joined, leaks_left_out
-from ctrlab.preparing.named_splits import splits_named
-from ctrlab.store.manifest import SPLIT_NAMES
+from ctrlab.lab.whole_log import USUAL_SPLIT
+from ctrlab.lab.wording import in_backticks
 
 # Of the held-out rows: how many `rows`, `tokens` and `unseen` tokens, and with a label the `clicks` and the `auc`.
 Scores = Mapping[str, float | None]
 
-_SHARES = "8:1:1"
 _FEWEST_ROWS_TO_SPLIT = 10
 _FEWEST_ROWS_TO_TRY = 100
 _FEWEST_EVENTS = 30  # with fewer clicks or unseen tokens, random splits can agree by accident, and hide the noise
@@ -111,13 +108,10 @@ def rows_to_try(inputs: Inputs) -> list[Inputs]:
     return [synthetic] if _why_untried(inputs) else [inputs, synthetic]
 
 
-def _shares_by_file_name(inputs: Inputs) -> str:
-    """Empty unless every file is named for a split. Cut by position, such a log would train on its test file."""
-    files = [Path(source["path"]) for source in inputs.whole.manifest["sources"]]
-    files_in = Counter(splits_named(files).values())
-    if files_in[None] or not 0 < files_in["train"] < len(files):
-        return ""
-    return ":".join(str(files_in[name]) for name in SPLIT_NAMES)
+def about_time(inputs: Inputs) -> str:
+    if inputs.has_times:
+        return f"Time is that of the column {in_backticks([inputs.whole.description.time or ''])}."
+    return "Time means the order of the rows. A log that was shuffled shows no change over time."
 
 
 def advise(inputs: Inputs, trials: Sequence[Trial]) -> Advice:
@@ -125,9 +119,9 @@ def advise(inputs: Inputs, trials: Sequence[Trial]) -> Advice:
     untried = _why_untried(inputs)
     hides = not untried and trials[0].random_split_hides
     left_out = leaks_left_out(inputs.leaks)
-    if shares := _shares_by_file_name(inputs):
-        text = "Keep the split that the files' names give, with `--split-by file`."
-        return Advice(shares, "file", hides, joined(text, left_out))
+    if inputs.own_split.get("split_by") == "file":
+        text = "Keep the split by files, with `--split-by file`."
+        return Advice(inputs.own_split["split"], "file", hides, joined(text, left_out))
     if inputs.total_rows < _FEWEST_ROWS_TO_SPLIT:
         return Advice(None, "time", hides, "There are too few rows to hold any out.")
     if untried:
@@ -140,7 +134,7 @@ def advise(inputs: Inputs, trials: Sequence[Trial]) -> Advice:
     else:
         text = f"Split by time, the default: on {inputs.description}, this run cannot tell it from a random split. "
         text += trials[0].describe("auc")
-    return Advice(_SHARES, "time", hides, joined(text, left_out))
+    return Advice(USUAL_SPLIT["split"], "time", hides, joined(text, left_out))
 
 
 def draw_masks(masks: Mapping[str, NDArray[np.bool_]]) -> tuple[Figure, str]:

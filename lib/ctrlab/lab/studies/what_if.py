@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from ctrlab.lab.page import Page
 from ctrlab.lab.studies import what_if_plans as plans
 from ctrlab.lab.studies.phrases import counted, in_bytes, joined, percent
 from ctrlab.lab.studies.what_if_plans import Advice, Judged, Prices
-from ctrlab.lab.studies.what_if_task import HOLD_OUT, Task
+from ctrlab.lab.studies.what_if_task import Task
 from ctrlab.lab.wording import in_backticks
 from ctrlab.util.checks import whole_number
 
@@ -26,8 +26,8 @@ _COLUMNS_AT_AN_END = 6  # of the table of columns: the dearest, and the cheapest
 _NO_SAVING = "Make no saving on tokens or rows"
 
 
-def describe(plan: Variant) -> str:
-    """As an instruction, without its capital."""
+def describe(plan: Variant, beginnings: Mapping[float, str] | None = None) -> str:
+    """As an instruction, without its capital. `beginnings` has the time at which a share of recent rows begins."""
     steps = []
     if plan.min_count:
         steps.append(f"give ids only to tokens seen {plan.min_count:,} times or more")
@@ -37,15 +37,19 @@ def describe(plan: Variant) -> str:
         steps.append("drop " + in_backticks(plan.ignore))
     if plan.negatives:
         steps.append(f"train on {_share(plan.negatives)} of the negatives")
-    if plan.recent:
+    if plan.recent and beginnings and plan.recent in beginnings:
+        steps.append(f"train on the rows from {beginnings[plan.recent]} on")
+    elif plan.recent:
         steps.append(f"train on the last {_share(plan.recent)} of the rows")
     *others, last = steps
     return f"{', '.join(others)}, and {last}" if others else last
 
 
-def label(choice: Variant) -> str:
+def label(choice: Variant, beginnings: Mapping[float, str] | None = None) -> str:
     """Short, for a plot or a table."""
     ((kind, value),) = choice.choices.items()
+    if kind == "recent" and beginnings and value in beginnings:
+        return f"from {beginnings[value]}"
     return f"without {value[0]}" if kind == "ignore" else f"{kind}={value}"
 
 
@@ -73,6 +77,12 @@ class Findings:
 
     def __post_init__(self) -> None:
         whole_number("embedding_dim", self.embedding_dim, 1)
+
+    def _label(self, choice: Variant) -> str:
+        return label(choice, self.task.beginnings)
+
+    def _instruction(self, plan: Variant) -> str:
+        return _capitalised(describe(plan, self.task.beginnings))
 
     def memory(self, ids: Any) -> Any:
         """In bytes."""
@@ -130,7 +140,7 @@ class Findings:
         return f"Log loss {loss}; AUC {auc}"
 
     def _row(self, plan: Variant, price: Price, confidence: str, advised: bool) -> dict[str, Any]:
-        decision = _capitalised(describe(plan))
+        decision = self._instruction(plan)
         return dict(
             decision=decision, gain=self._gain(price), cost=self._cost(price), confidence=confidence, advised=advised
         )
@@ -145,7 +155,7 @@ class Findings:
 
     def table(self, others: Sequence[tuple[str, str, Price]] = ()) -> pd.DataFrame:
         """A row for each (name, kind, price) and each single choice. `loss` is a share of the baseline's."""
-        singles = [(label(choice), plans.kind_of(choice), price) for choice, price in self.prices.singles.items()]
+        singles = [(self._label(one), plans.kind_of(one), price) for one, price in self.prices.singles.items()]
         rows = []
         for name, kind, price in (*others, *singles):
             loss = self.prices.loss(price)
@@ -164,7 +174,7 @@ class Findings:
         rows = []
         for choice, price in singles:
             needs = f"{price.rows:,} rows" if choice.negatives or choice.recent else in_bytes(self.memory(price.ids))
-            rows.append((label(choice), needs, *self._changes(price)))
+            rows.append((self._label(choice), needs, *self._changes(price)))
         return pd.DataFrame(rows, columns=["choice", "needs", "change in log loss", "change in AUC"])
 
     def plans_table(self, judged: Sequence[Judged], tolerance: float) -> pd.DataFrame:
@@ -174,7 +184,7 @@ class Findings:
             apart = sum(self.prices.loss(self.prices.singles[part], plans.JUDGING).value for part in parts)
             rows.append(
                 {
-                    "plan": ", ".join(map(label, parts)),
+                    "plan": ", ".join(map(self._label, parts)),
                     "cost": percent(one.cost),
                     "loss of its parts, added up": f"{apart:+z.2%}",
                     "loss as a whole": f"{one.loss.value:+z.2%}",
@@ -219,7 +229,7 @@ class Findings:
         auc = chosen.price.scores.auc_less(self.prices.baseline.scores)
         negatives = chosen.plan.negatives
         return joined(
-            f"{_capitalised(describe(chosen.plan))}.",
+            f"{self._instruction(chosen.plan)}.",
             f"On {self.task.data}, that is the cheapest plan tried which surely adds less than "
             f"{_share(advice.tolerance)} to the log loss. It gives {self._gain(chosen.price).replace('; ', ', and ')}.",
             f"On rows that had no part in choosing it, the loss changes by {chosen.loss.value:+z.2%}, and with "
@@ -235,7 +245,7 @@ class Findings:
         return joined(
             "The model predicts almost perfectly, so some columns may leak the label." if is_too_good else "",
             "The prices hold for a log of this size, and know nothing of what changes after it ends.",
-            "Recent rows are the last in the log's order.",
+            "" if self.task.store.description.time else "Recent rows are the last in the log's order.",
             "Confirm a plan with your own model: a linear one cannot see what columns mean together.",
         )
 
@@ -246,10 +256,12 @@ class Findings:
         arguments = ["store", json.dumps({"plan": advice.chosen.plan.choices}, ensure_ascii=False)]
         if self.task.trial.ignored:
             arguments.append(f"ignore={json.dumps(self.task.trial.ignored, ensure_ascii=False)}")
-        arguments.append(f"hold_out={HOLD_OUT}")
+        if self.task.hold_out:
+            arguments.append(f"hold_out={self.task.hold_out}")
         if advice.chosen.plan.seed:
             arguments.append(f"seed={advice.chosen.plan.seed}")
-        opening = 'store = ctrlab.Store("prepared")  # in the folder of the report'
+        folder = "/".join(self.task.store.path.parts[-2 if self.task.store.splits else -1 :])
+        opening = f'store = ctrlab.Store("{folder}")  # in the folder of the report'
         return f"import ctrlab\n\n{opening}\nctrlab.what_if({', '.join(arguments)})"
 
 
@@ -259,6 +271,7 @@ def record(page: Page, findings: Findings, advice: Advice) -> None:
     choices = advice.chosen.plan.choices if advice.chosen and is_for_reader else {}
     page.table("decisions", findings.decisions(advice), show=False)
     page.keep(**{key: choices.get(key) for key in KEYS}, verdict=advice.verdict if is_for_reader else "not priced")
+    page.keep(since=findings.task.beginnings.get(choices.get("recent", 1)))
 
 
 def show_choices(page: Page, findings: Findings, tolerance: float) -> None:

@@ -1,7 +1,7 @@
 """Notebook 09: how far the linear model's ranking of choices agrees with that of Wide&Deep.
 
-Wide&Deep gets a store that was really prepared each way, and trains on it for one shuffled epoch. It takes no weights,
-so where negatives are sampled its odds are scaled back afterwards. A table here has a row for each choice, with the
+Wide&Deep gets a store that was really prepared each way, and trains on it for one shuffled epoch. Where negatives are
+sampled, its odds are scaled back afterwards. A table here has a row for each choice, with the
 share of log loss that it adds: under `linear`, and under `deep_0`, `deep_1`, ... for each seed of Wide&Deep.
 """
 
@@ -77,10 +77,13 @@ def deep_loss(source: Inputs, choice: Variant, seed: int) -> float:
 def compare(task: Task, rows: int, columns: int, seeds: int) -> pd.DataFrame:
     """On a sample of that many rows. `columns` is how many to drop, one at a time."""
     seeds = whole_number("seeds", seeds, 1)
-    source = task.source.without_leaks().sample(rows)
+    source = task.source.in_time_order().without_leaks().sample(rows)
     if source.rows < _FEWEST_ROWS:
         raise TooFewRowsError(f"it needs {_FEWEST_ROWS:,} rows")
-    trial = Trial(source.prepared(split=_SPLIT), task.row_ids)
+    columns_of_sample = {*source.layout.dense, *source.layout.sparse}
+    if columns_of_sample <= set(task.row_ids):
+        raise TooFewRowsError("its sample is plain text, which leaves no column to learn from")
+    trial = Trial(source.prepared(split=_SPLIT), columns_of_sample.intersection(task.row_ids))
     choices = _choices(trial, columns)
     prices = plans.Prices.of(trial, choices)
     if not prices.has_learnt(0):
@@ -147,6 +150,8 @@ def measure_here(page: Page, task: Task, rows: int, columns: int) -> pd.DataFram
     if not rows or task.why_synthetic:
         page.skip(what, f"the log {task.why_synthetic}" if rows else "`deep_rows` is 0")
         return None
+    if task.source.caveat:
+        page.say(task.source.caveat.replace("This study", "This comparison"))
     try:
         return compare(task, rows, columns, seeds=2)
     except TooFewRowsError as error:

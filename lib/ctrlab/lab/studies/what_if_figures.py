@@ -11,7 +11,6 @@ from ctrlab.lab.page import Page
 from ctrlab.lab.studies.phrases import in_bytes, joined, percent
 from ctrlab.lab.studies.what_if import Findings
 from ctrlab.lab.studies.what_if_plans import Advice
-from ctrlab.lab.studies.what_if_task import HELD_OUT_IN_WORDS
 
 _KINDS = {  # name, colour and marker
     "min_count": ("min_count", plots.BLUE, "o"),
@@ -145,7 +144,7 @@ def show_frontier(page: Page, findings: Findings, advice: Advice) -> None:
     table = findings.table(marked)
     intervals = "with paired 95% intervals" if table["high"].notna().any() else "which is too small for intervals"
     note = joined(
-        f"Logistic regression after one pass, scored on {HELD_OUT_IN_WORDS}, {intervals}.",
+        f"Logistic regression after one pass, scored on {findings.task.held_out}, {intervals}.",
         f"Memory is {findings.embedding_dim} float32 values an id." if table["bytes"].any() else "",
         "The loss axis is logarithmic beyond twice the tolerance.",
         findings.task.left_out,

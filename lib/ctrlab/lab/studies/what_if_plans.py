@@ -43,8 +43,12 @@ def menu(
     negatives: Sequence[float],
     recent: Sequence[float],
     seed: int = 0,
+    lists: Sequence[str] = (),
 ) -> list[Variant]:
-    """Variants of one choice each. A threshold or a hash that saves no more than the one before it is left out."""
+    """Variants of one choice each. A threshold or a hash that saves no more than the one before it is left out.
+
+    Columns are dropped largest first. `lists` count as the largest, as each has many tokens in a row.
+    """
     sizes = trial.ids(Variant())
     thresholds = [{"min_count": count} for count in _rising("min_counts", min_counts)]
     mean_size = sum(sizes.values()) / max(1, len(sizes))
@@ -57,7 +61,7 @@ def menu(
             if ids < fewest:
                 choices.append(choice)
                 fewest = ids
-    columns = sorted(usable_columns(trial), key=lambda name: -sizes.get(name, 0))
+    columns = sorted(usable_columns(trial), key=lambda name: (name not in lists, -sizes.get(name, 0)))
     if len(columns) > 1:
         choices += [{"ignore": [name]} for name in columns[: whole_number("most_columns", most_columns, 0)]]
     choices += [{"negatives": share} for share in _rising("negative_shares", negatives)[::-1] if share != 1]
@@ -160,11 +164,13 @@ def _forecasts(trial: Trial, prices: Prices, tolerance: float) -> Iterator[_Fore
     """Of every combination of smaller tables, a share of negatives and a share of recent rows."""
     risks = {choice: _risk(prices, price) for choice, price in prices.singles.items() if prices.saves(price)}
     sizes_of = cache(trial.ids)  # which passes over the vocabulary
+    every = sizes_of(Variant())
     of_rows = list(itertools.product(_one_or_none(risks, "negatives"), _one_or_none(risks, "recent")))
     for of_tables, tables_risk in _smaller_tables(trial, prices, risks, tolerance):
         sizes = sizes_of(_combined([part for part in of_tables if not part.ignore]))
-        dropped = _combined(of_tables).ignore
-        ids = sum(size for name, size in sizes.items() if name not in dropped)
+        drops = [sizes_of(part) for part in of_tables if part.ignore]
+        # A vocabulary that another column shares only shrinks.
+        ids = sum(size * math.prod(left.get(name, 0) / every[name] for left in drops) for name, size in sizes.items())
         for sampled, late in of_rows:
             if parts := (*of_tables, *sampled, *late):
                 kept = math.prod(prices.singles[part].rows / prices.baseline.rows for part in parts)

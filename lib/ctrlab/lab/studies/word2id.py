@@ -19,6 +19,7 @@ from ctrlab.lab.measure import Comparison, Estimate
 from ctrlab.lab.page import Page
 from ctrlab.lab.studies import sketches
 from ctrlab.lab.studies.phrases import about_the_text, as_fast_as, counted, in_bytes, percent
+from ctrlab.logs.description import bin_name
 from ctrlab.store.vocab import MISSING, RESERVED, UNKNOWN, Column, Vocab
 
 FEWEST_ROWS = 100
@@ -54,15 +55,17 @@ def why_unfit(inputs: Inputs) -> str:
 def rows_to_study(inputs: Inputs, page: Page) -> Inputs:
     reason = why_unfit(inputs)
     if not reason:
-        return inputs
+        return inputs.in_time_order()
     page.say(f"This log {reason}, so everything below is shown on synthetic rows.")
     return inputs.synthetic(max(FEWEST_ROWS, inputs.at_size().rows))
 
 
 def ids_kept(vocab: Vocab, min_count: int) -> int:
     """Counts fall with the id, so a binary search finds how many are too low."""
-    rising_counts = (column.counts[RESERVED:][::-1] for column in vocab.values())
-    return sum(vocab.sizes) - sum(int(np.searchsorted(counts, min_count)) for counts in rising_counts)
+    bins = [bin_name(name) for name, _ in vocab.description.bins]  # which no threshold touches
+    columns = {name: vocab[name] for name in vocab.description.vocabularies}
+    rising_counts = (column.counts[RESERVED:][::-1] for name, column in columns.items() if name not in bins)
+    return sum(map(len, columns.values())) - sum(int(np.searchsorted(counts, min_count)) for counts in rising_counts)
 
 
 def all_hex(vocab: Vocab) -> bool:
@@ -187,7 +190,8 @@ def show_growth(page: Page, tokens_so_far: NDArray[np.int64], source: Inputs) ->
     name = "synthetic" if source.is_synthetic else "this log"
     table = pd.DataFrame({"data": name, "rows": ends, "tokens": tokens_so_far[ends - 1]})
     if source.total_rows > source.rows:  # the prepared log knows where the curve ends
-        table.loc[len(table)] = [name, source.total_rows, sum(size - RESERVED for size in source.whole.vocab.sizes)]
+        tokens = sum(len(source.whole.vocab[column]) - RESERVED for column in source.layout.sparse)
+        table.loc[len(table)] = [name, source.total_rows, tokens]
     table = table[table["tokens"] > 0]
     recent = table[table["rows"] >= source.rows / 2]
     exponent = float(np.polyfit(np.log(recent["rows"]), np.log(recent["tokens"]), 1)[0])
