@@ -19,8 +19,8 @@ from ctrlab.lab.measure.comparison import WORTH
 from ctrlab.lab.studies.phrases import in_bytes
 from ctrlab.lab.studies.supply import keeps_up, speedup
 from ctrlab.loading.batches import MOST_THREADS
-from ctrlab.store import Store
 from ctrlab.logs.description import Description
+from ctrlab.store import Store
 from ctrlab.store.records import ITEMS_FILE
 from ctrlab.util.threads import thread_count
 
