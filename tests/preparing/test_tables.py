@@ -6,6 +6,7 @@ import pytest
 from events_by_hand import ROLES, assert_holds_events, event_rows, vocabularies, without, write_events
 
 import ctrlab
+from ctrlab.logs import parquet
 
 ROWS = event_rows(40)
 
@@ -64,6 +65,23 @@ def test_a_typed_header_answers_to_its_bare_names(tmp_path, prepare):
     store = prepare(tmp_path / "log.tsv", label="rating", positive=">=4", sparse=["user"], lists=lists)
     assert store[:].label.tolist() == [1, 0]
     assert store[:].lists[store.list_names[0]].tolist() == [[3, 2], [2]]
+
+
+def test_names_in_capitals_answer_to_every_setting_and_to_a_vocabulary(tmp_path, prepare):
+    first = prepare(write_events(tmp_path / "log.csv", ROWS), min_count={"user": 2}, **ROLES)
+    header, rows = (tmp_path / "log.csv").read_text(encoding="utf-8").split("\n", 1)
+    (tmp_path / "capitals.csv").write_text(f"{header.upper()}\n{rows}", encoding="utf-8")
+    store = prepare(tmp_path / "capitals.csv", "capitals", min_count={"user": 2}, **ROLES)
+    assert store.manifest["crc32"]["rows.npy"] == first.manifest["crc32"]["rows.npy"]
+    assert prepare(tmp_path / "capitals.csv", "day", vocab=first).fingerprint == first.fingerprint
+
+
+def test_long_lists_are_read_a_few_rows_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "_BATCH_FIELDS", 1000)
+    pd.DataFrame({"seen": [list(range(200))] * 50}).to_parquet(tmp_path / "log.parquet")
+    sizes = [len(batch) for batch in parquet.batches(tmp_path / "log.parquet", [0], 0, None)]
+    assert sum(sizes) == 50
+    assert max(sizes) <= 6
 
 
 def test_avazus_hours_are_times(tmp_path, prepare):

@@ -57,7 +57,7 @@ def opened(path: LogPath, wanted: range | None = None, **options: Any) -> pq.Par
 def batches(
     path: LogPath, positions: list[int], group: int, footer: pq.FileMetaData | None
 ) -> Iterator[pa.RecordBatch]:
-    """These columns of one row group."""
+    """These columns of one row group. Long lists make for fewer rows in a batch."""
     footer = footer or read_footer(path)
     batch_rows = _BATCH_FIELDS // max(len(positions), 10)
     with reading(path):
@@ -67,6 +67,9 @@ def batches(
     with reading(path), file:
         schema = file.schema_arrow
         names = [schema.field(position).name for position in positions]
+        if any(schema.field(position).type.num_fields for position in positions):
+            values = sum(chunk.num_values for chunk in _chunks(footer, group, positions))
+            batch_rows = min(batch_rows, _BATCH_FIELDS * footer.row_group(group).num_rows // max(values, 1) + 1)
         # A name brings every column that has it, and these say which of them is meant.
         namesakes = [schema.get_all_field_indices(name).index(at) for name, at in zip(names, positions, strict=True)]
         for batch in file.iter_batches(batch_rows, [group], list(dict.fromkeys(names)), use_threads=False):
@@ -76,16 +79,19 @@ def batches(
 
 def _bytes_of(footer: pq.FileMetaData, group: int, positions: list[int]) -> range | None:
     """From the first of these columns to the last, unless it is quicker to ask for each than for what lies between."""
-    leaves = _leaf_counts(footer)
-    firsts = list(accumulate(leaves, initial=0))
-    row_group = footer.row_group(group)
-    chunks = [row_group.column(leaf) for at in set(positions) for leaf in range(firsts[at], firsts[at + 1])]
+    chunks = _chunks(footer, group, positions)
     if not chunks:
         return None
     starts = [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks]
     sizes = [chunk.total_compressed_size for chunk in chunks]
     whole = range(min(starts), max(start + size for start, size in zip(starts, sizes, strict=True)))
     return whole if len(whole) - sum(sizes) <= _WORTH_A_REQUEST * (len(chunks) - 1) else None
+
+
+def _chunks(footer: pq.FileMetaData, group: int, positions: list[int]) -> list[pq.ColumnChunkMetaData]:
+    firsts = list(accumulate(_leaf_counts(footer), initial=0))
+    row_group = footer.row_group(group)
+    return [row_group.column(leaf) for at in set(positions) for leaf in range(firsts[at], firsts[at + 1])]
 
 
 def _leaf_counts(footer: pq.FileMetaData) -> list[int]:

@@ -144,7 +144,8 @@ class RoleOptions:
             return None
         called = {*self._all, *self.mentioned, *known} - {name.strip() for name in header}
         typed = [TYPED_NAME.fullmatch(name.strip()) for name in header]
-        return [match[1] if match and match[1] in called else name for name, match in zip(header, typed, strict=True)]
+        bare = [match[1] if match and match[1] in called else name for name, match in zip(header, typed, strict=True)]
+        return list(spelled_as(bare, self.mentioned))
 
 
 def assign_roles(header: list[str] | None, rows: list[list[str]], options: RoleOptions) -> Layout:
@@ -204,7 +205,7 @@ def _inherit(sample: Sample, options: RoleOptions, inherited: Inherited) -> Layo
     description = inherited.description
     features = inherited.features
     layout = _bare(sample)
-    known_as_they_are = len(features.intersection(sample.names))
+    known_as_they_are = len(features.intersection(spelled_as(sample.names, features)))
     unused = set(inherited.columns) - features - set(description.labels[:1]) if sample.has_names else set()
     try:
         recognised = _recognise(sample, options, unused)
@@ -217,7 +218,8 @@ def _inherit(sample: Sample, options: RoleOptions, inherited: Inherited) -> Layo
         if len(description.labels) > 1 and layout.label:
             layout = _with_own_label_name(layout, sample.names)
 
-    columns = spelled_as(layout.columns, {*features, *description.labels})
+    others = filter(None, [description.time, description.weight, *description.keep])
+    columns = spelled_as(layout.columns, {*features, *description.labels, *others})
     label = columns[layout.columns.index(layout.label)] if layout.label else None
     if description.labels and description.labels[0] in columns:
         label = description.labels[0]
