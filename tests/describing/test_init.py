@@ -205,8 +205,8 @@ def test_typed_names_lose_their_types():
 
 
 def test_names_that_yaml_would_misread():
-    names = ["a: b", "# c", *"""no null ~ 1e3 * [x] 1-2 a,b it's "q" größe 007 2 <<""".split()]
-    more = ["{x}", "-", "&a", "!t", "%p", "@h", "a\\b", "="]
+    names = ["no", "null", "~", "1e3", "a: b", "# c", "*", "[x]", "1-2", "a,b", "it's", '"q"', "größe", "007", "2"]
+    more = ["<<", "{x}", "-", "&a", "!t", "%p", "@h", "a\\b", "="]
     for some in (names, names + more):  # a long list is written in another way
         config = init(save(table(ad=None, **dict.fromkeys(some, ADS))))
         assert config["sparse"] == yaml.safe_load(Path("log.yaml").read_text())["sparse"] == some

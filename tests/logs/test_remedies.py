@@ -234,6 +234,13 @@ def test_such_a_header_is_no_row_of_an_unlabelled_log(shell):
     assert tokens(shell.prepares("log.csv --sparse 1-2"), "205") == ADS
 
 
+def test_such_a_name_is_no_position_in_a_file_that_lacks_it(shell):
+    save(table(), "a.csv")
+    save(table(**{"1": ADS}), "b.csv")
+    store = shell.prepares("a.csv b.csv --dense price --sparse shop ad 1")
+    assert tokens(store, "1")[ROWS - 1 :] == ["", *ADS]
+
+
 def test_a_bad_first_row_is_no_header(shell):
     save(table(price=["?", *PRICES[1:]]), header=False)
     assert "line 1: column 1" in shell.fails("log.csv --label 0 --dense 1")

@@ -40,7 +40,8 @@ def find_header(
 def _is_unlike(fields: list[str], below: list[list[str]]) -> bool:
     """For a header in which some names are numbers. A row with a bad value has others that recur in their columns."""
     names = [field.strip() for field in fields]
-    if len(set(names)) < len(names):
+    filled = list(filter(None, names))
+    if len(set(filled)) < len(filled) or len(filled) < len(names) - 2:
         return False
     rows = [row for row in below if len(row) >= len(names) and row != fields]
     columns = [{value.strip() for value in values} for values in zip(*rows, strict=False)]

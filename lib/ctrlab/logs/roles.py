@@ -288,6 +288,8 @@ def _chosen_roles(layout: Layout, own_names: list[str], options: RoleOptions, ot
     for role, selectors in options.selectors.items():
         for selector in selectors:
             positions = select(selector, own_names, layout.columns)
+            if options.matched is not None and _is_an_absent_name(selector, role, own_names, options):
+                continue
             if not positions and options.matched is None:
                 raise no_such_column(role, selector, own_names)
             if positions and options.matched is not None:
@@ -304,3 +306,12 @@ def _chosen_roles(layout: Layout, own_names: list[str], options: RoleOptions, ot
                     message = f"column {name} is named by both --{earlier_role} and --{role}. Give it one role."
                     raise TwoRolesError(message, own_names[position], (earlier_role, role))
     return chosen
+
+
+def _is_an_absent_name(selector: str, role: str, own_names: list[str], options: RoleOptions) -> bool:
+    """Whether a number is the name of another file's column: as a position, it would give one a second role."""
+    if not selector.isdecimal() or selector in own_names or role == "ignore":
+        return False
+    other_roles = [other for other in options.selectors if other not in (role, "ignore")]
+    named = {*options.others, *(name for other in other_roles for name in options.selectors[other])}
+    return any(own_names[position] in named for position in select(selector, own_names))
