@@ -15,6 +15,7 @@ from widedeep import shops
 
 import ctrlab
 from ctrlab import cli
+from ctrlab.logs.layout import Layout
 from ctrlab.logs.synthetic_ads import write_ads
 from ctrlab.training.metrics import auc
 from ctrlab.widedeep import Scorer, Settings, learning, load, predict, predict_log, predicting, train
@@ -186,7 +187,7 @@ def test_a_scorer_takes_dicts_and_tables(run, expected):
     assert scorer([]).shape == (0, 2) and scorer.label_names == ["click", "buy"]
 
 
-@pytest.mark.parametrize("kind", ["criteo", "numbered"])
+@pytest.mark.parametrize("kind", ["criteo", "numbered", "by layout"])
 def test_a_log_without_a_header_is_scored_with_or_without_its_label(tmp_path, kind):
     labelled = tmp_path / "log.tsv"
     roles = {}
@@ -195,12 +196,21 @@ def test_a_log_without_a_header_is_scored_with_or_without_its_label(tmp_path, ki
     else:
         shops.table()[["label", "shop", *shops.DENSE]].to_csv(labelled, sep="\t", header=False, index=False)
         roles = {"label": 0, "sparse": [1], "dense": [2, 3, 4]}
+    layouts = [None, None]
+    if kind == "by layout":
+        features = ("shop", *shops.DENSE)
+        layouts = [
+            Layout(columns, label, features[1:], features[:1])
+            for columns, label in [(("y", *features), "y"), (features, None)]
+        ]
+        roles = {"layout": layouts[0]}
     unlabelled = tmp_path / "test.tsv.gz"
     unlabelled.write_bytes(gzip.compress(b"".join(line[2:] for line in labelled.read_bytes().splitlines(True))))
     store = ctrlab.prepare(labelled, tmp_path / "store", split="8:1:1", quiet=True, sync=False, **roles)
     train(store, tmp_path / "run", SETTINGS, quiet=True)
-    for log in (labelled, unlabelled):
-        scores = pd.read_parquet(predict_log(tmp_path / "run", log, tmp_path / "scores.parquet", quiet=True).path)
+    for log, layout in zip([labelled, unlabelled], layouts, strict=True):
+        predict_log(tmp_path / "run", log, tmp_path / "scores.parquet", layout=layout, quiet=True)
+        scores = pd.read_parquet(tmp_path / "scores.parquet")
         assert list(scores) == ["score"]
         assert scores.score.tolist() == predict(load(tmp_path / "run", store), store).tolist()
 

@@ -56,8 +56,11 @@ def row_losses(labels: ArrayLike, probabilities: ArrayLike) -> NDArray[np.float6
 
 
 def logloss(labels: ArrayLike, probabilities: ArrayLike, weights: ArrayLike | None = None) -> float:
-    if weights is not None and not np.any(weights):
+    losses = row_losses(labels, probabilities)
+    if weights is None:
+        return float(losses.mean())
+    if not np.any(weights):
         raise UsageError(
             "every row to be scored has the weight 0. Check the weight column, or prepare the log without."
         )
-    return float(np.average(row_losses(labels, probabilities), weights=weights))
+    return float(np.average(losses, weights=np.asarray(weights)))

@@ -98,7 +98,8 @@ class Schema:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         lists = tuple(ListField(**field) for field in fields.get("lists", ()))
-        return cls(**fields | {"lists": lists, "labels": tuple(fields.get("labels", ()))})
+        sequences: dict[str, Any] = {"lists": lists, "labels": tuple(fields.get("labels", ()))}
+        return cls(**fields | sequences)
 
     def locate(self, source: Any) -> tuple[Positions, Positions]:
         """Where the source's batches have the dense columns, and the sparse ones."""

@@ -20,6 +20,7 @@ import torch
 
 from ctrlab.errors import DataWarning, UsageError
 from ctrlab.logs.files import Logs
+from ctrlab.logs.layout import Layout
 from ctrlab.logs.roles import ColumnChoice
 from ctrlab.preparing import prepare
 from ctrlab.store import Store
@@ -42,7 +43,7 @@ class Scored(NamedTuple):
 
 def predict_log(
     run: PathLike,
-    logs: Logs,
+    logs: Logs | Any,
     out: PathLike,
     store: Store | PathLike | None = None,
     *,
@@ -50,6 +51,7 @@ def predict_log(
     ignore: ColumnChoice = None,
     delimiter: str | None = None,
     header: bool | None = None,
+    layout: Layout | None = None,
     on_bad_row: str = "error",
     threads: int | None = None,
     quiet: bool = False,
@@ -61,12 +63,12 @@ def predict_log(
     out = local_path(out)
     _require_place(out)
     model, encoder = load_with_encoder(run, store)
-    reading: dict[str, Any] = dict(keep=keep, ignore=ignore, delimiter=delimiter, header=header, on_bad_row=on_bad_row)
+    reading: dict[str, Any] = dict(keep=keep, ignore=ignore, delimiter=delimiter, header=header, layout=layout)
+    reading |= dict(on_bad_row=on_bad_row, threads=threads, quiet=quiet)
     with _workspace(out) as work:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "skipped ", DataWarning)  # it names a file that will be gone
-            vocab = _for_scoring(encoder.vocab)
-            rows = prepare(logs, work / "store", vocab=vocab, threads=threads, quiet=quiet, sync=False, **reading)
+            rows = prepare(logs, work / "store", vocab=_for_scoring(encoder.vocab), sync=False, **reading)
         model.fields = model.fields.on(rows)
         with replacing(out, sync=True) as draft:
             _write_scores(model, rows, draft, quiet)
