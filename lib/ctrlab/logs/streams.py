@@ -125,13 +125,17 @@ def _reader(table: Any, name: str) -> pa.RecordBatchReader:
 
 
 def _dataset_reader(dataset: Any) -> pa.RecordBatchReader:
-    """By default Arrow reads far ahead, and keeps all that it has read of a Parquet file."""
+    """Arrow's threads would read far ahead, and by default it keeps all that it has read of a Parquet file."""
     from pyarrow.dataset import ParquetFileFormat, ParquetFragmentScanOptions
 
     is_parquet = isinstance(getattr(dataset, "format", None), ParquetFileFormat)
     options = ParquetFragmentScanOptions(pre_buffer=False) if is_parquet else None
     scanner = dataset.scanner(
-        batch_size=_BATCH_ROWS, batch_readahead=1, fragment_readahead=1, fragment_scan_options=options
+        batch_size=_BATCH_ROWS,
+        batch_readahead=1,
+        fragment_readahead=1,
+        fragment_scan_options=options,
+        use_threads=False,
     )
     return scanner.to_reader()
 
