@@ -61,16 +61,16 @@ class TakeEvents:
         tensor = torch.from_numpy
         with warnings.catch_warnings(action="ignore"):
             tensor(read_only(np.zeros(1)))  # torch warns once of such an array, and Arrow's are all so
-        for *fields, lists in prefetched(
-            self._take, _shuffled_jobs(self._rows, size), self._threads, 2 * self._threads
-        ):
+        jobs = _shuffled_jobs(self._rows, size)
+        for *fields, lists in prefetched(self._take, jobs, self._threads, 2 * self._threads):
             for start in range(0, len(fields[1]), size):
                 part = slice(start, start + size)
                 cut = {}
                 for name, ragged in lists.items():
                     offsets = ragged.offsets()[0][start : start + size + 1]
                     cut[name] = Ragged(tensor(ragged.values()[offsets[0] : offsets[-1]]), tensor(offsets - offsets[0]))
-                yield EventBatch(*[None if field is None else tensor(field[part]) for field in fields], cut)
+                tensors = [None if field is None else tensor(field[part]) for field in fields]
+                yield EventBatch._make([*tensors, cut])
 
 
 def arrow_take(whole: EventBatch) -> Callable[[RowNumbers], EventBatch]:
