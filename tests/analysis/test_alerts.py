@@ -208,22 +208,30 @@ def test_periods_too_small_to_show_a_jump_are_pooled():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::ctrlab.DataWarning")
 def test_each_fault_of_the_ads_week_is_named_and_nothing_else(samples, tmp_path):
     subprocess.run([sys.executable, samples / "events/ads_log.py", tmp_path], check=True, capture_output=True)
-    for file in sorted((tmp_path / "csv").iterdir())[:2]:
-        pd.read_csv(file, dtype=str, keep_default_na=False).assign(placement="").to_csv(file, index=False)
-    dense = ["price", "dwell_ms", "conversion"]
-    sparse = ["user_id", "item_id", "campaign_id", "country", "device", "placement", "position"]
-    store = ctrlab.prepare(tmp_path / "csv", tmp_path / "store", label="click", dense=dense, sparse=sparse, sync=False)
+    roles = {
+        "label": ["click", "conversion"],
+        "time": "ts",
+        "weight": "weight",
+        "keep": ["impression_id"],
+        "dense": ["price", "dwell_ms"],
+        "sparse": ["user_id", "item_id", "campaign_id", "country", "device", "placement", "position"],
+        "lists": {"tags": {}, "history": {"vocab": "item_id"}},
+        "bins": {"price": 32},
+    }
+    store = ctrlab.prepare(tmp_path / "parquet", tmp_path / "store", sync=False, **roles)
     assert alerts_of(store) == [
         ("leak", "dwell_ms", None),
-        ("leak", "conversion", None),
         ("appears", "placement", 2),
         ("renamed", "device", 5),
         ("missing", "price", 4),
         ("repeated_rows", None, 3),
         ("click_rate", None, 5),
+        ("implied", "conversion", None),
     ]
+    assert [alert[:2] for alert in alerts_of(store, "hour")] == [alert[:2] for alert in alerts_of(store)]
 
 
 @pytest.mark.parametrize(

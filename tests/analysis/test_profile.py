@@ -98,7 +98,7 @@ def test_columns_are_as_pandas_finds_them(store):
     rows = as_frame(store)
     train = rows.loc[store.split("train")[:].row]
     held_out = rows.drop(train.index)
-    assert list(columns) == ["missing", "distinct", "min", "max", "unknown", "auc"]
+    assert list(columns)[:6] == ["missing", "distinct", "min", "max", "unknown", "auc"]
     for name in store.sparse_names:
         sums = train.groupby(name)["click"].agg(["sum", "size"])
         rates = (sums["sum"] + 10 * train["click"].mean()) / (sums["size"] + 10)

@@ -197,5 +197,6 @@ def test_an_item_outside_the_vocabulary_is_damage(prepare, stray):
     items = np.load(store.file.with_name("items.npy"), mmap_mode="r+")
     items[5] = stray
     items.flush()
-    with pytest.raises(ctrlab.DataError, match="damaged"):
-        priced(store, {"buckets": 8})
+    for analyse in (lambda: priced(store, {"buckets": 8}), lambda: ctrlab.profile(store)):
+        with pytest.raises(ctrlab.DataError, match="damaged"):
+            analyse()

@@ -6,8 +6,8 @@ import pandas as pd
 
 # From the most serious, among alerts that are equally `serious`.
 KINDS = (
-    "leak", "row_id", "vanishes", "appears", "gap", "unit", "renamed", "missing", "repeated_rows", "volume",
-    "click_rate", "unknown", "constant", "duplicate",
+    "leak", "row_id", "vanishes", "appears", "gap", "unit", "renamed", "missing", "length", "repeated_rows",
+    "stray_times", "volume", "click_rate", "unknown", "constant", "duplicate", "implied",
 )  # fmt: skip
 
 
@@ -30,6 +30,10 @@ def named(column: str) -> str:
     """Backticks mark a name, so it may hold none of its own, and nothing that a terminal would obey."""
     plain = "".join(letter if letter.isprintable() else " " for letter in column)
     return "`" + plain.replace("`", "'") + "`"
+
+
+def counted_rows(rows: int) -> str:
+    return f"{rows:,} row{'' if rows == 1 else 's'}"
 
 
 def percent(share: float) -> str:

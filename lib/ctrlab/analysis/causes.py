@@ -1,25 +1,30 @@
 """All the alerts of a log, one for each cause. A cause often shows in several figures, and only the first says it."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from ctrlab.analysis.alert import Alert, named
 from ctrlab.analysis.column_alerts import column_alerts, unknown_alert
 from ctrlab.analysis.counting import Counted
-from ctrlab.analysis.period_alerts import click_rate_alerts, missing_alerts, stuck_alerts, unit_alerts, volume_alerts
+from ctrlab.analysis.label_alerts import label_alerts
+from ctrlab.analysis.list_tally import ListTally
+from ctrlab.analysis.period_alerts import length_alerts, missing_alerts, stuck_alerts, unit_alerts
 from ctrlab.analysis.repeat_alerts import repeat_alerts
 from ctrlab.analysis.tallies import NumberTally, Tally
 from ctrlab.analysis.token_alerts import renaming_alerts
+from ctrlab.analysis.volume_alerts import volume_alerts
 
 
 def find_alerts(counted: Counted) -> list[Alert]:
     alerts = column_alerts(counted)
     to_leave_out = {alert.column for alert in alerts}  # so whatever else befalls them does not matter
-    kept = [tally for tally in counted.tallies if tally.name not in to_leave_out]
+    kept = [tally for tally in counted.originals if tally.name not in to_leave_out]
     repeats = repeat_alerts(counted, has_leak=any(alert.kind == "leak" for alert in alerts))
     alerts += repeats
     alerts += volume_alerts(counted, {alert.period for alert in repeats})
-    alerts += click_rate_alerts(counted)
-    return alerts + _joined([alert for tally in kept for alert in _over_time(counted, tally)], len(kept))
+    alerts += label_alerts(counted)
+    over_time = _joined([alert for tally in kept for alert in _over_time(counted, tally)], len(kept))
+    return alerts + _once_for_a_vocabulary(counted, over_time)
 
 
 def _over_time(counted: Counted, tally: Tally) -> list[Alert]:
@@ -29,10 +34,30 @@ def _over_time(counted: Counted, tally: Tally) -> list[Alert]:
         explained = {alert.period for alert in stuck}  # a default replaces missing values too, and has its own scale
         return stuck + [alert for alert in [*alerts, *unit_alerts(counted, tally)] if alert.period not in explained]
     alerts += renaming_alerts(counted, tally)
+    if isinstance(tally, ListTally):  # a new separator makes new tokens too
+        explained = {alert.period for alert in alerts}
+        alerts += [alert for alert in length_alerts(counted, tally) if alert.period not in explained]
     explains_unknown = any(alert.kind in ("renamed", "appears") for alert in alerts)
     if not explains_unknown and (unknown := unknown_alert(counted, tally)):
         alerts.append(unknown)
     return alerts
+
+
+def _once_for_a_vocabulary(counted: Counted, alerts: list[Alert]) -> list[Alert]:
+    """New tokens show in every column that shares their vocabulary."""
+    vocabulary_of = {column.name: column.vocab for column in counted.store.description.lists}
+    first_of: dict[object, int] = {}
+    kept: list[Alert] = []
+    for alert in alerts:
+        if alert.kind in ("renamed", "unknown") and alert.column:
+            key = (alert.kind, alert.period, vocabulary_of.get(alert.column, alert.column))
+            place = first_of.setdefault(key, len(kept))
+            if place < len(kept):
+                message = f"{kept[place].message} The same goes for {named(alert.column)}."
+                kept[place] = replace(kept[place], message=message)
+                continue
+        kept.append(alert)
+    return kept
 
 
 def _joined(alerts: list[Alert], columns: int) -> list[Alert]:

@@ -7,11 +7,12 @@ A jump is a difference between the periods on the two sides of an edge. It has t
   for trends and for slow cycles. With few edges it is poorly known, and gets a wider margin;
 - size: the least jump that is worth a reader's time.
 
-A cycle that has come round often enough is taken out first. Where periods are too small to show a jump alone, several
-on each side of an edge are pooled.
+A cycle that has come round often enough is taken out first: `known_cycle` is for one whose length is known.
+Where periods are too small to show a jump alone, several on each side of an edge are pooled.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -26,6 +27,7 @@ _FALSE_ALARMS = 0.002  # in a log, for each kind of figure
 _LEAST_WOBBLES = 6  # a smooth curve's steepest edge is never this many times its others
 _USUAL_CYCLES = (7, 24)  # periods: a week of days, and a day of hours
 _FEWEST_CYCLES = 4  # to learn a cycle of any length
+_FEWEST_KNOWN_CYCLES = 3  # so that a median can outvote a fault
 _LONGEST_CYCLE = 200
 _LEVEL_PERIODS = 6  # that show the level before a jump
 
@@ -54,6 +56,45 @@ def steadied(count: NDArray[np.number], total: NDArray[np.number]) -> tuple[Floa
     """Shares as angles, with their variances. An angle's sampling error is the same for any share, even 0."""
     rows: Floats = np.where(total > 0, total, np.nan)
     return 2 * np.arcsin(np.sqrt(np.minimum(count / rows, 1))), 1 / rows
+
+
+def pooled(counts: NDArray[np.number], totals: NDArray[np.number], episode: Episode) -> tuple[float, float]:
+    """A share during the episode, and in its usual periods."""
+    during = counts[episode.during].sum() / totals[episode.during].sum()
+    return during, counts[episode.usual].sum() / totals[episode.usual].sum()
+
+
+def against(episode: Episode, usual: str) -> str:
+    return f"against {usual} {'before' if episode.usual[0] < episode.start else 'afterwards'}"
+
+
+def apart_from(known: list[Episode], others: list[Episode]) -> list[Episode]:
+    """Those others that touch no known one, and so have a cause of their own."""
+    return [other for other in others if all(other.stop < one.start or one.stop < other.start for one in known)]
+
+
+def runs_of(flags: Flags) -> list[list[int]]:
+    """The start and stop of each run of true values."""
+    return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
+
+
+def known_cycle(values: Floats, variances: Floats, lengths: Sequence[int]) -> Floats:
+    """What cycles of these lengths add to each value, where they exceed chance. NaN is passed over."""
+    added = np.zeros(len(values))
+    for length in lengths:
+        rounds = np.isfinite(values).sum() / length
+        if len(values) < _FEWEST_KNOWN_CYCLES * length - 1 or not rounds:
+            continue
+        rest = np.append(values - added, np.full(-len(values) % length, np.nan))
+        table = np.ma.masked_invalid(rest.reshape(-1, length))
+        cycle = np.zeros(length)
+        for _ in range(3):  # median polish: each round has its level, and each phase its part of the cycle
+            levels = np.ma.median(table - cycle, axis=1)
+            cycle = np.ma.median(table - levels[:, None], axis=0).filled(0)
+        cycle[table.count(axis=0) < 2] = 0  # a value would explain itself
+        if cycle.var() > 3 * np.nanmedian(variances) / rounds:
+            added += np.resize(cycle - cycle.mean(), len(values))
+    return added
 
 
 def episodes(

@@ -11,7 +11,9 @@ from ctrlab.errors import DataError
 from ctrlab.store import Store
 from ctrlab.util.checks import count_argument
 
-_FORMATS = {"missing": ".1%", "distinct": ",", "min": ".7g", "max": ".7g", "unknown": ".1%", "auc": ".3f"}
+_FORMATS = {
+    "missing": ".1%", "distinct": ",", "min": ".7g", "max": ".7g", "unknown": ".1%", "auc": ".3f", "length": ".1f",
+}  # fmt: skip
 
 
 def _by(text: str) -> str | int:

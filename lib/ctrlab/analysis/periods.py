@@ -4,13 +4,14 @@ A period may have no rows. Counting asks for the rows of one period after anothe
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ctrlab.analysis.changes import Episode, Floats, apart_from, episodes, known_cycle, steadied
 from ctrlab.analysis.clock import HOURS_IN, Clock, hours_of
 from ctrlab.errors import UsageError
 from ctrlab.logs.files.paths import short_names
@@ -22,6 +23,7 @@ MOST_PERIODS = 10_000
 _MOST_FILES = 200  # beyond which files are no longer the default
 _FEWEST_ROWS_IN_A_FILE = 500  # on average, and likewise
 _FEWEST_DAYS_OR_HOURS = 4  # likewise
+_FEWEST_ROWS_IN_AN_EPISODE = 20  # as those of one request are all alike
 _USUAL_RUNS = 24
 _FEWEST_ROWS_IN_A_RUN = 2000
 
@@ -61,6 +63,56 @@ class Periods:
             return f"in {self.names[start]}"
         return f"from {self.names[start]} to {self.names[stop - 1]}"
 
+    def onset(self, period: int) -> str:
+        """As `phrase`, for what begins in that period."""
+        return f"at {self._beginning(period)}" if self.by == "hour" else self.phrase(period, period + 1)
+
+    @property
+    def cycles(self) -> tuple[int, ...]:
+        """Their lengths, where those are known."""
+        return self.clock.cycles if self.clock else ()
+
+    def episodes(
+        self,
+        values: Floats,
+        variances: Floats,
+        least: float,
+        tests: int = 1,
+        faults_rise: bool = False,
+        daily_swing: float | None = None,
+    ) -> list[Episode]:
+        """As `changes.episodes`, with what the clock knows.
+
+        A part of a day may differ from the whole by about `daily_swing`, which is `least` unless it is given.
+        """
+        if self.clock:
+            values = np.where(np.isnat(self.clock.starts()), np.nan, values)
+            cycle = known_cycle(values, variances, self.cycles)
+            values = values - cycle
+            if cycle.any():  # which has its own error
+                variances = variances * (1 + 1.5 * self.cycles[0] / len(self))
+            if self.by == "day":
+                variances = variances + ((daily_swing or least) * (1 - self.clock.coverage)) ** 2
+        return episodes(values, variances, least, tests, faults_rise)
+
+    def share_episodes(self, counts: NDArray[Any], rows: NDArray[Any], least: float, **rules: Any) -> list[Episode]:
+        """Of a share. Hours are also added up to days, which have no daily cycle and so show a smaller jump."""
+        found = self.episodes(*steadied(counts, rows), least, **rules)
+        found = [episode for episode in found if rows[episode.during].sum() >= _FEWEST_ROWS_IN_AN_EPISODE]
+        if not self.clock or self.by != "hour":
+            return found
+        clock = replace(self.clock, unit="day")
+        if len(clock.proper) < _FEWEST_DAYS_OR_HOURS:
+            return found
+        hours = clock.first_hours()
+        days = Periods("day", clock.names(), self.edges[hours], self.order, clock)
+        by_day = days.share_episodes(*(np.add.reduceat(each, hours[:-1]) for each in (counts, rows)), least, **rules)
+        as_hours = []
+        for day in by_day:
+            usual = np.concatenate([np.arange(hours[each], hours[each + 1]) for each in day.usual])
+            as_hours.append(Episode(int(hours[day.start]), int(hours[day.stop]), usual, day.is_higher))
+        return found + apart_from(found, as_hours)
+
     def _beginning(self, period: int) -> str:
         if self.clock:
             return self.clock.beginning(period)
@@ -89,8 +141,10 @@ def _by_time(store: Store, unit: str | None) -> Periods | None:
     if not store.description.time:
         return None
     hours, earliest, latest = hours_of(store)
-    clocks = (Clock.of(hours, earliest, latest, each) for each in ([unit] if unit else HOURS_IN))
-    clock = next((each for each in clocks if unit or _FEWEST_DAYS_OR_HOURS <= len(each) <= MOST_PERIODS), None)
+    by_hour = Clock.of(hours, earliest, latest)
+    clocks = (replace(by_hour, unit=each) for each in ([unit] if unit else HOURS_IN))
+    suited = (each for each in clocks if len(each.proper) >= _FEWEST_DAYS_OR_HOURS and len(each) <= MOST_PERIODS)
+    clock = next(clocks if unit else suited, None)
     if clock is None:
         return None
     if len(clock) > MOST_PERIODS:
@@ -99,10 +153,12 @@ def _by_time(store: Store, unit: str | None) -> Periods | None:
             f"{MOST_PERIODS:,}. Leave out --by, or profile a part of the log with store.between(start, end)."
         )
     period_of_row = clock.periods_of(hours)
-    edges = np.cumsum([0, *np.bincount(period_of_row, minlength=len(clock))])
+    del hours
     order = None
     if (period_of_row[1:] < period_of_row[:-1]).any():
         order = np.argsort(period_of_row, kind="stable").astype(np.min_scalar_type(len(store)))
+        period_of_row.sort(kind="stable")
+    edges = np.searchsorted(period_of_row, np.arange(len(clock) + 1, dtype=np.uint16))
     return Periods(clock.unit, clock.names(), edges, order, clock)
 
 

@@ -10,6 +10,7 @@ from ctrlab.analysis.alert import as_table
 from ctrlab.analysis.causes import find_alerts
 from ctrlab.analysis.column_alerts import held_out_rows
 from ctrlab.analysis.counting import Counted, count
+from ctrlab.analysis.list_tally import ListTally
 from ctrlab.analysis.periods import cut
 from ctrlab.analysis.tallies import Counts, NumberTally, Tally
 from ctrlab.errors import UsageError
@@ -19,11 +20,14 @@ from ctrlab.util.compiling import announcing_compilation
 from ctrlab.util.showing import Shown, Summary
 from ctrlab.util.threads import thread_count
 
-_COLUMN_TYPES = {"missing": float, "distinct": "Int64", "min": float, "max": float, "unknown": float, "auc": float}
+_COLUMN_TYPES = {
+    "missing": float, "distinct": "Int64", "min": float, "max": float, "unknown": float, "auc": float, "length": float,
+    "role": str,
+}  # fmt: skip
 _PERIOD_TYPES = {
     "period": int, "name": str, "column": str, "rows": int, "click_rate": float, "repeated": int, "missing": float,
     "distinct": "Int64", "new": "Int64", "min": float, "max": float, "mean": float, "drift": float,
-    "start": "datetime64[us, UTC]",
+    "start": "datetime64[us, UTC]", "clicks": "Int64", "weight": float, "length": float,
 }  # fmt: skip
 
 
@@ -57,13 +61,21 @@ def profile(store: Store, by: str | int | None = None, *, threads: int | None = 
 
 def _columns(counted: Counted) -> pd.DataFrame:
     rows = []
+    bins = set(counted.bins.values())
     for tally in counted.tallies:
         row = {"missing": tally.cells[MISSING].sum() / len(counted.store), "auc": tally.auc}
         if isinstance(tally, NumberTally):
-            row |= {"min": np.fmin.reduce(tally.extremes[:, 0]), "max": np.fmax.reduce(tally.extremes[:, 1])}
+            least, most, _ = tally.extremes.T
+            row |= {"role": "dense", "min": np.fmin.reduce(least), "max": np.fmax.reduce(most)}
         else:
             held_out = held_out_rows(counted, tally)
-            row |= {"distinct": tally.new.sum(), "unknown": float(_share(held_out[UNKNOWN], held_out.sum()))}
+            whole = held_out.sum()
+            row |= {"role": "bin" if tally in bins else "sparse", "distinct": tally.new.sum()}
+            if isinstance(tally, ListTally):
+                whole -= held_out[MISSING]
+                filled, items, _ = tally.length_sums.sum(axis=0)
+                row |= {"role": "list", "length": float(_share(items, filled))}
+            row["unknown"] = float(_share(held_out[UNKNOWN], whole))
         rows.append(row)
     names = pd.Index([tally.name for tally in counted.tallies], name="column")
     return pd.DataFrame(rows, names, list(_COLUMN_TYPES)).astype(_COLUMN_TYPES)
@@ -76,7 +88,9 @@ def _periods(counted: Counted) -> pd.DataFrame:
         "period": np.arange(len(periods)),
         "name": periods.names,
         "rows": periods.sizes,
-        "click_rate": _share(counted.clicks, periods.sizes * counted.store.labelled),
+        "click_rate": _share(counted.labels.ones(0), counted.labels.totals * counted.store.labelled),
+        "clicks": np.where(counted.store.labelled, counted.clicks, np.nan),
+        "weight": counted.labels.totals,
         "repeated": counted.repeats.rows,
         "start": periods.clock.starts() if periods.clock else np.full(len(periods), "NaT", "datetime64[us]"),
     }
@@ -92,15 +106,18 @@ def _periods(counted: Counted) -> pd.DataFrame:
 
 def _by_period(tally: Tally, sizes: Counts) -> dict[str, Any]:
     missing = tally.classes[:, MISSING]
-    figures = {"missing": _share(missing, sizes), "drift": _drift(tally.classes, sizes)}
+    figures = {"missing": _share(missing, sizes), "drift": _drift(tally.classes)}
     if isinstance(tally, NumberTally):
         least, most, total = tally.extremes.T
         return figures | {"min": least, "max": most, "mean": _share(total, sizes - missing)}
+    if isinstance(tally, ListTally):
+        figures["length"] = _share(tally.length_sums[:, 1], tally.length_sums[:, 0])
     return figures | {"distinct": tally.distinct, "new": tally.new}
 
 
-def _drift(classes: Counts, sizes: Counts) -> np.ndarray:
+def _drift(classes: Counts) -> np.ndarray:
     """The share of a period's rows that would have to change their class for it to match the median period."""
+    sizes = classes.sum(axis=1)
     shares = _share(classes, sizes[:, None])
     shown = shares[sizes > 0]
     if len(shown) % 2 == 0:  # a change half way would leave every period equally far from the median

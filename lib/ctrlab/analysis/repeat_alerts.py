@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ctrlab.analysis.alert import Alert, percent
-from ctrlab.analysis.changes import Episode, episodes, steadied
+from ctrlab.analysis.alert import Alert, counted_rows, named, percent
+from ctrlab.analysis.changes import Episode, episodes, pooled, steadied
 from ctrlab.analysis.counting import Counted
-from ctrlab.analysis.period_alerts import pooled
+from ctrlab.analysis.list_tally import ListTally
 from ctrlab.analysis.repeats import Repeats
 from ctrlab.analysis.tallies import Counts, TokenTally
 from ctrlab.store.vocab import MISSING, RESERVED
@@ -17,17 +17,16 @@ _FEWEST = 10  # rows
 _LEAST_ANGLE = 0.04  # from none to 0.04%
 _LEAST_FACTOR = 3
 _SERIOUS_SHARE = 0.005
-_HARM = "They were probably logged twice, and count double in training."
 
 
 def repeat_alerts(counted: Counted, has_leak: bool) -> list[Alert]:
     repeated = counted.repeats.rows
-    if repeated.sum() < _FEWEST:
+    if repeated.sum() < (1 if counted.row_id else _FEWEST):
         return []
     # Rows that are alike by chance often differ in their label, unless a leak is among what they share.
     click_rate = counted.clicks.sum() / len(counted.store)
     disagreeing = 0 if has_leak else 2 * click_rate * (1 - click_rate)
-    has_witness = _has_witness(counted)
+    has_witness = bool(counted.row_id) or _has_witness(counted)
     alerts = list(_jumps(counted, counted.repeats_in_period, disagreeing, has_witness))
     for alert in _jumps(counted, counted.repeats, disagreeing, has_witness):
         if not any(_is_near(alert, earlier) for earlier in alerts):
@@ -44,9 +43,18 @@ def repeat_alerts(counted: Counted, has_leak: bool) -> list[Alert]:
     first, last = np.flatnonzero(repeated)[[0, -1]].tolist()
     is_confined = last - first < len(repeated) // 2
     where = counted.periods.phrase(first, last + 1) if is_confined else f"({percent(share)} of the log)"
-    harm = _HARM if are_copies else "They may have been logged twice."
-    message = f"{repeated.sum():,} rows {where} repeat an earlier row in every column. {harm}"
+    harm = _harm(counted) if are_copies else "They may have been logged twice."
+    message = f"{_finding(counted, repeated.sum(), where)}. {harm}"
     return [Alert(None, first if is_confined else None, "repeated_rows", bool(are_copies) and is_large, message)]
+
+
+def _finding(counted: Counted, rows: int, where: str) -> str:
+    how = f", with the same {named(counted.row_id)}" if counted.row_id else " in every column"
+    return f"{counted_rows(rows)} {where} repeat{'s' if rows == 1 else ''} an earlier row{how}"
+
+
+def _harm(counted: Counted) -> str:
+    return f"They were {'' if counted.row_id else 'probably '}logged twice, and count double in training."
 
 
 def _is_near(one: Alert, other: Alert) -> bool:
@@ -90,15 +98,15 @@ def _jumps(counted: Counted, repeats: Repeats, disagreeing: float, has_witness: 
             elsewhere = f", against {percent(usual)} elsewhere" if usual else ""
             when = counted.periods.phrase(episode.start, episode.stop)
             message = (
-                f"{repeats.rows[episode.during].sum():,} rows {when} repeat an earlier row in every column: "
-                f"{percent(during)} of the rows there{elsewhere}. {_HARM}"
+                f"{_finding(counted, repeats.rows[episode.during].sum(), when)}: "
+                f"{percent(during)} of the rows there{elsewhere}. {_harm(counted)}"
             )
             yield Alert(None, episode.start, "repeated_rows", is_large, message)
 
 
 def _has_witness(counted: Counted) -> bool:
     """Whether some column hardly ever repeats a token except in those rows, as a row id does."""
-    if len(counted.tallies) < 3:
+    if len(counted.originals) < 3:
         return False  # a column that is all there is to a row would witness anything
     rows = len(counted.store)
     originals = rows - counted.repeats.rows.sum()
@@ -118,7 +126,7 @@ def _loses_detail(counted: Counted, episode: Episode) -> bool:
     """Whether more values are missing or unknown then, which makes more rows look alike."""
     for tally in counted.tallies:
         blank = tally.classes[:, : RESERVED if isinstance(tally, TokenTally) else MISSING + 1].sum(axis=1)
-        during, usual = pooled(blank, counted.periods.sizes, episode)
+        during, usual = pooled(blank, tally.classes.sum(axis=1), episode)
         if during > usual + 0.1:
             return True
     return False
@@ -128,7 +136,9 @@ def _is_beyond_chance(counted: Counted) -> bool:
     """Whether independent columns would never give two equal rows. They are not independent, so the margin is wide."""
     rows = len(counted.store)
     log_pairs = 2 * math.log10(rows)
-    for tally in counted.tallies:
+    for tally in counted.originals:
+        if isinstance(tally, ListTally):
+            continue
         shares = tally.cells.sum(axis=1) / rows
         log_pairs += math.log10((shares**2).sum())
     return log_pairs < -10

@@ -20,7 +20,7 @@ _COMMON_TOKENS = 64
 _RANGES = 32
 _BINS = 4096  # bin 0 is missing
 _PRIOR_ROWS = 10  # a value's click rate is drawn towards the log's, as if by this many more rows
-_SCORE_LEVELS = 1 << 13
+SCORE_LEVELS = 1 << 13
 _AHEAD = 24  # rows
 _INFINITY = 0x7F800000  # as a float32's bits
 
@@ -135,19 +135,31 @@ def _auc(table: NDArray[Any], totals: Counts) -> float:
     """Of the held-out rows, each scored by the click rate of its value in the other rows."""
     if not totals.all():
         return math.nan
-    others, clicks = _by_score(table, totals[1] / totals[:HELD_OUT].sum()).T
+    return auc_of(_by_score(table, totals[1] / totals[:HELD_OUT].sum()))
+
+
+def auc_of(by_score: Counts) -> float:
+    """From the rows without and with a click, by rising score."""
+    others, clicks = by_score.T
     below = np.cumsum(others) - others / 2
     return float((clicks * below).sum() / clicks.sum() / others.sum())
+
+
+def click_rates(table: NDArray[Any], totals: Counts) -> NDArray[np.float32]:
+    """Of each value, as `_by_score` has them."""
+    click_rate = totals[1] / max(totals[:HELD_OUT].sum(), 1)
+    others, clicks = table[:, :HELD_OUT].T
+    return ((clicks + _PRIOR_ROWS * click_rate) / (others + clicks + _PRIOR_ROWS)).astype(np.float32)
 
 
 @kernel
 def _by_score(table: NDArray[Any], click_rate: float) -> Counts:
     """The held-out rows without and with a click, by rising score. The root spreads small rates over more levels."""
-    levels = np.zeros((_SCORE_LEVELS + 1, 2), np.int64)
+    levels = np.zeros((SCORE_LEVELS + 1, 2), np.int64)
     for at in range(0, table.size, CELLS):
         clicks = get(table, at + 1)
         score = (clicks + _PRIOR_ROWS * click_rate) / (get(table, at) + clicks + _PRIOR_ROWS)
-        level = 2 * int(math.sqrt(score) * _SCORE_LEVELS)
+        level = 2 * int(math.sqrt(score) * SCORE_LEVELS)
         put(levels, level, get(levels, level) + get(table, at + HELD_OUT))
         put(levels, level + 1, get(levels, level + 1) + get(table, at + HELD_OUT + 1))
     return levels

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ctrlab.analysis.alert import Alert, named, percent
 from ctrlab.analysis.counting import Counted
+from ctrlab.analysis.list_tally import ListTally
 from ctrlab.analysis.tallies import Counts, TokenTally
 from ctrlab.store.vocab import MISSING, UNKNOWN
 
@@ -49,7 +50,7 @@ def renaming_alerts(counted: Counted, tally: TokenTally) -> Iterator[Alert]:
     period = _wholesale(tally, periods[is_known], shares[is_known], ends[is_known], beginnings[is_known])
     if period is not None:
         message = (
-            f"Nearly all the values of {name} give way to new ones {counted.periods.phrase(period, period + 1)}, "
+            f"Nearly all the values of {name} give way to new ones {counted.periods.onset(period)}, "
             "as if their format had changed. What a model learnt from the old ones is lost."
         )
         yield Alert(tally.name, period, "renamed", True, message)
@@ -66,8 +67,9 @@ def renaming_alerts(counted: Counted, tally: TokenTally) -> Iterator[Alert]:
             new = "a value that the vocabulary lacks"
         cause = "It was probably renamed" if renaming.is_likely else "It was either renamed or replaced"
         message = (
-            f"In {name}, {old} gives way to {new} {counted.periods.phrase(period, period + 1)}, on "
-            f"{percent(renaming.share)} of the rows. {cause}, and a model takes the two for unrelated."
+            f"In {name}, {old} gives way to {new} {counted.periods.onset(period)}, on "
+            f"{percent(renaming.share)} of {'its items' if isinstance(tally, ListTally) else 'the rows'}. "
+            f"{cause}, and a model takes the two for unrelated."
         )
         yield Alert(tally.name, period, "renamed", renaming.is_likely, message)
 
