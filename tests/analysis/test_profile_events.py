@@ -118,7 +118,7 @@ def test_the_default_period_suits_the_rows(store, capsys):
 def test_too_many_hours_are_refused(tmp_path):
     rows = WEEK.rows[:500].assign(ts=MONDAY + pd.to_timedelta(np.arange(500), "D"))
     years = week(rows).prepare(tmp_path)
-    with pytest.raises(ctrlab.UsageError, match="11,977 hours from 2026-03-02 .* Leave out --by"):
+    with pytest.raises(ctrlab.UsageError, match=r"11,977 hours from 2026-03-02 .* Leave out --by"):
         ctrlab.profile(years, "hour")
     assert alerts_of(years) == []
 

@@ -4,6 +4,7 @@ Rows come in blocks, each from one period. Threads turn a block into columns, an
 is only ever counted in the order of its rows, so no result depends on the threads.
 """
 
+import operator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -145,7 +146,8 @@ def _score_lists(store: Store, lists: list[ListTally], has_own_split: bool, thre
         return np.array([tally.by_score(batch.lists[tally.name], clicked(batch.label)) for tally in lists])
 
     blocks = prefetched(by_score, range(0, len(store), block_rows), threads, threads * (threads > 1))
-    for tally, levels in zip(lists, reduce(np.add, blocks), strict=True):
+    totals: Counts = reduce(operator.add, blocks)
+    for tally, levels in zip(lists, totals, strict=True):
         tally.auc = auc_of(levels)
 
 

@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
+
+from numpy.typing import NDArray
 
 from ctrlab.analysis.alert import Alert, counted_rows, named
 from ctrlab.analysis.changes import Episode, against, apart_from, pooled
@@ -58,7 +61,7 @@ def _jumps(counted: Counted, label: int) -> list[Episode]:
     ones = counted.labels.ones(label)
     totals = counted.labels.totals
     unit = counted.labels.weight_of_a_row(label)
-    views = [(ones / unit, totals / unit)]
+    views: list[tuple[NDArray[Any], NDArray[Any]]] = [(ones / unit, totals / unit)]
     if counted.is_weighted:
         views.append((counted.labels.rows_with[:, label] * (totals > 0), counted.periods.sizes * (totals > 0)))
     found: list[Episode] = []

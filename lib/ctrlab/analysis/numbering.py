@@ -67,7 +67,7 @@ class Tokens:
         whole = self._store._with(View())
         train = Rows.of(whole.split("train") if whole.splits else whole)
         counts = self._count(train, [name for users in shared.values() for name in users])
-        shares = {}
+        shares: dict[str, Words] = {}
         for vocabulary, users in shared.items():
             total = np.sum([counts[name] for name in users], axis=0)
             if np.array_equal(total[RESERVED:], self._store.vocab[vocabulary].counts[RESERVED:]):
@@ -172,7 +172,7 @@ class Tokens:
         return counts[RESERVED:] >= (min_count or column_setting(self._store.vocab.facts, vocabulary, "min_count"))
 
     def renumbering(self, variant: Variant) -> Renumbering:
-        columns = {}
+        columns: dict[str, ColumnIds] = {}
         for vocabulary, users in self._used(variant).items():
             buckets = self._buckets(vocabulary, variant)
             ids = self._hashed(vocabulary, buckets) if buckets else self._thresholded(vocabulary, users, variant)

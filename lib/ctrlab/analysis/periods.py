@@ -106,7 +106,9 @@ class Periods:
             return found
         hours = clock.first_hours()
         days = Periods("day", clock.names(), self.edges[hours], self.order, clock)
-        by_day = days.share_episodes(*(np.add.reduceat(each, hours[:-1]) for each in (counts, rows)), least, **rules)
+        daily_counts = np.add.reduceat(counts, hours[:-1])
+        daily_rows = np.add.reduceat(rows, hours[:-1])
+        by_day = days.share_episodes(daily_counts, daily_rows, least, **rules)
         as_hours = []
         for day in by_day:
             usual = np.concatenate([np.arange(hours[each], hours[each + 1]) for each in day.usual])

@@ -79,7 +79,7 @@ class Rows:
             rows = self.store._numbers(slice(start, min(start + _ROWS_AT_ONCE, self.stop)))
             weights = self.store._records.field("weight", rows[clicked(self.store._records.field("label", rows))])
             total += float(weights.sum(dtype=np.float64))
-            clicks += np.count_nonzero(weights)
+            clicks += int(np.count_nonzero(weights))
         return total / clicks if clicks else 1.0
 
 

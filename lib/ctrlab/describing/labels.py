@@ -38,7 +38,7 @@ def guess_labels(columns: list[Column], chosen: list[Column]) -> dict[Column, Gu
 
 
 def _as_chosen(columns: list[Column]) -> dict[Column, Guess]:
-    guesses = {}
+    guesses: dict[Column, Guess] = {}
     for column in columns:
         guess = _as_label(column, is_chosen=True)
         if guess is None:

@@ -58,11 +58,11 @@ class FileSample:
 
     @property
     def delimiter(self) -> str | None:
-        return self.form and self.form.delimiter
+        return self.form.delimiter if self.form else None
 
     @property
     def has_header(self) -> bool | None:
-        return self.form and self.form.header is not None
+        return self.form.header is not None if self.form else None
 
 
 @dataclass

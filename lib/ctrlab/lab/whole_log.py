@@ -45,7 +45,7 @@ class WholeLog:
         """`store` itself, if the log has no split of its own."""
         if not self.own_split:
             return self.store
-        settings = self.chosen.layout | self.own_split | {"sync": False}
+        settings: dict[str, Any] = self.chosen.layout | self.own_split | {"sync": False}
         folder = self.scratch / f"{self.chosen.folder.name}-split"
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DataWarning)  # `store` has given them already

@@ -105,7 +105,8 @@ class _World:
         """A request shows about three ads to one user."""
         random = self._random
         rows = stop - first_row
-        requests = np.cumsum(random.random(rows) < 1 / 3)
+        starts_request = random.random(rows) < 1 / 3
+        requests: Integers = np.cumsum(starts_request.astype(np.int64))
         users = self._popular(len(self._user_effects), rows + 1)[requests]
         milliseconds = np.sort(random.integers(_DAY_MILLISECONDS, size=requests[-1] + 1))[requests]
         ads = self._popular(len(self._ad_effects), rows)

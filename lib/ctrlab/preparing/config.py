@@ -53,9 +53,9 @@ class Config:
             yield
         except NoSuchColumnError as error:
             if error.role in self._entries and error.role not in overridden:
-                key, value = self._entries[error.role]
+                key_node, value = self._entries[error.role]
                 cause = str(error).removeprefix(f"{error.place}: ").removeprefix("--")
-                error.args = (f"{self._place(_node_of(error.selector, value) or key)}: {cause}",)
+                error.args = (f"{self._place(_node_of(error.selector, value) or key_node)}: {cause}",)
             raise
         except TwoRolesError as error:
             roles = [role for role in error.roles if role in self._entries and role not in overridden]

@@ -15,7 +15,8 @@ import pandas as pd
 import torch
 
 from ctrlab import widedeep
-from ctrlab.analysis.pricing import OneClassError, Trial, sample_negatives
+from ctrlab.analysis.pricing import OneClassError, Trial
+from ctrlab.analysis.trial_rows import sample_negatives
 from ctrlab.analysis.variants import Variant
 from ctrlab.errors import DataError
 from ctrlab.lab import shipped
