@@ -259,7 +259,7 @@ REFUSED = {
     "role of Remarks is unknown": as_text([[*HEADER, "Remarks"], *([*row, "ok"] for row in ROWS)]).encode(),
     "libffm": b"1 0:0:0.36 2:1163:0.36\n0 1:19:0.5\n",
     "UTF-16": CLEAN.encode("utf-16"),
-    "carriage returns": CLEAN.replace("\n", "\r").encode(),
+    "carriage returns": b"a," * 40_000 + b"\r1,2\r",  # too late to be seen
     "JSON": b'{"label": 1, "I1": 3}\n',
     "--delimiter": b"a b c\nd e f\n",
     "may be the label": as_text([[row[0], *["1"] * 38, str(i % 2)] for i, row in enumerate(ROWS)], ",").encode(),

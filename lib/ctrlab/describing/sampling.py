@@ -23,6 +23,7 @@ from ctrlab.logs.detect import NoRowsError, TextForm, check_width
 from ctrlab.logs.files import LogPath, folder_columns, reading
 from ctrlab.logs.files.glances import Glance, glances
 from ctrlab.logs.known_logs import column_names
+from ctrlab.logs.multiline import whole_rows
 from ctrlab.logs.plain import BadRowError, shown, split_fields
 from ctrlab.logs.roles import spelled_as
 from ctrlab.logs.samples import Extent, plain_lines, spread, unpacked_lines
@@ -132,6 +133,8 @@ def _text_sample(file: Glance, share: float, delimiter: str | None, header: bool
         lines = plain_lines(file.path, form.start, size, extent)
         is_spread = True
     sample = FileSample(file.path, size, column_names(form.header, form.width), [], is_spread, form)
+    if form.quoted:
+        lines = _whole_rows(lines, form)
     blank = b" \r\n\t" + form.delimiter.encode()
     for line in lines:
         if line.strip(blank):
@@ -140,6 +143,14 @@ def _text_sample(file: Glance, share: float, delimiter: str | None, header: bool
         cause = next(iter(sample.broken), "they are blank")
         raise DataError(f"{file.path}: none of its rows can be read: {cause}. Mend the file, or give --delimiter.")
     return sample
+
+
+def _whole_rows(lines: list[bytes], form: TextForm) -> list[bytes]:
+    """Where rows span lines, a run may begin or end within one. What is left of that is no fault of the log's."""
+    rows = list(whole_rows(lines, form.delimiter, form.spaced, form.width))
+    if rows == lines:
+        return rows
+    return [row for row in rows if row.count(b'"') % 2 == 0 and row.count(form.delimiter.encode()) >= form.width - 1]
 
 
 def _add_line(sample: FileSample, form: TextForm, line: bytes) -> None:

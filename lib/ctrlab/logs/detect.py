@@ -15,8 +15,9 @@ from ctrlab.logs.header import find_header, fitted_header
 from ctrlab.logs.known_logs import CRITEO_WIDTHS, USE_INIT, is_numbering
 from ctrlab.logs.layout import MAX_COLUMNS, MAX_LINE, Layout
 from ctrlab.logs.layout_warnings import layout_warnings
+from ctrlab.logs.multiline import whole_rows
 from ctrlab.logs.other_formats import JUDGED_BYTES, refuse_by_beginning, refuse_by_lines
-from ctrlab.logs.plain import BadRowError, split_fields
+from ctrlab.logs.plain import LINE_BREAK, BadRowError, split_fields
 from ctrlab.logs.roles import ColumnChoice, RoleOptions, TwoRolesError, assign_roles
 from ctrlab.util.files import PathLike, local_path
 
@@ -128,6 +129,8 @@ def text_form(path: LogPath, options: RoleOptions, delimiter: str | None, has_he
         raise NoDelimiterError(f"{place}: found no tabs, commas or semicolons. Give --delimiter. {USE_INIT}")
     quoted = is_quoted(lines, delimiter)
     spaced = is_spaced(lines, delimiter)
+    if quoted:
+        filled = _with_whole_rows(head, delimiter, spaced)
     table = {}
     for index, line in filled.items():
         with suppress(BadRowError):
@@ -143,7 +146,7 @@ def text_form(path: LogPath, options: RoleOptions, delimiter: str | None, has_he
     else:
         names = fitted_header(table[header_index], [fields for index, fields in table.items() if index > header_index])
         width = len(names)
-        lines_before = header_index + 1
+        lines_before = header_index + 1 + filled[header_index].count(LINE_BREAK)
         start = sum(map(len, head[:lines_before]))
     if max(filled) < lines_before:
         raise NoRowsError(f"{path} has a header and no rows")
@@ -152,6 +155,11 @@ def text_form(path: LogPath, options: RoleOptions, delimiter: str | None, has_he
     is_regular = width > 1 and sum(len(fields) == width for fields in below) >= 0.9 * len(below)
     rows = _rows_of_width(below, width)
     return TextForm(place, delimiter, quoted, spaced, start, lines_before, lines, names, rows, is_regular)
+
+
+def _with_whole_rows(head: list[bytes], delimiter: str, spaced: bool) -> dict[int, bytes]:
+    lines = [head[0].removeprefix(codecs.BOM_UTF8), *head[1:]]
+    return filled_lines(list(whole_rows(lines, delimiter, spaced)))
 
 
 def _head(path: LogPath) -> list[bytes]:

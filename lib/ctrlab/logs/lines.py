@@ -85,7 +85,10 @@ def require_plain_text(path: PathLike) -> Path:
     if not path.is_file():
         raise DataError(f"{path}: no such file")
     if not is_plain_text(path):
-        raise DataError(f"{path} is compressed or Parquet, so its lines have no byte offsets. Unpack or prepare it.")
+        raise DataError(
+            f"{path} is compressed or Parquet, or has no line feeds, so its lines have no byte offsets. "
+            "Unpack or prepare it."
+        )
     return path
 
 

@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ctrlab.logs.keys import LENGTH_SHIFT, OFFSET_SHIFT, Bytes, Ids, Keys
 from ctrlab.logs.layout import MAX_LINE, Layout
-from ctrlab.logs.plain import BadRowError, parse_line
+from ctrlab.logs.plain import LINE_BREAK, BadRowError, parse_line
 from ctrlab.logs.scan import END, LINE, MARGIN, NOT_ASCII, PADDED, START, UNSURE, scan
 from ctrlab.logs.tokens import TokenTable
 
@@ -138,7 +138,7 @@ class Parser:
         """For a row of the current block in which a later step finds a fault."""
         assert block.places is not None
         start, end, line = block.places[row].tolist()
-        return BadRow(line, cause, self._text[start:end].tobytes().decode(errors="backslashreplace"))
+        return BadRow(line, cause, _as_written(self._text[start:end].tobytes()))
 
     def _parse_doubtful(self, rows: int, shadow: int, has_long: NDArray[np.bool_]) -> list[BadRow]:
         """The plain parser does the flagged rows again. Returns those that it refuses."""
@@ -153,7 +153,7 @@ class Parser:
             try:
                 numbers, tokens = parse_line(text, self.layout, self._pad)
             except BadRowError as error:
-                bad.append(BadRow(line, str(error), text.decode(errors="backslashreplace")))
+                bad.append(BadRow(line, str(error), _as_written(text)))
                 if self._skip:
                     continue
                 break
@@ -176,3 +176,7 @@ class Parser:
                 self._keys[column, row] = place << OFFSET_SHIFT | len(token) << LENGTH_SHIFT
                 has_long[column] = True
                 place += len(token)
+
+
+def _as_written(line: bytes) -> str:
+    return line.replace(LINE_BREAK, b"\n").decode(errors="backslashreplace")

@@ -12,6 +12,8 @@ MISSING_WORDS = {b"", b"nan", b"-nan", b"na", b"n/a", b"#n/a", b"<na>", b"null",
 LABEL_WORDS = {b"true": 1.0, b"false": 0.0}
 NOT_A_LABEL = "a label is 0 or 1, not"
 NOT_A_NUMBER = "is not a number"
+OPEN_QUOTE = "opens a quote that does not close where it ends"
+LINE_BREAK = b"\xff\xfe"  # stands for one within quotes; it is not UTF-8, so the compiled parser hands its line over
 TOO_LONG = f"the line is longer than the limit of {MAX_LINE >> 20} MiB"
 _NUMBER = re.compile(rb"[+-]?(\d++\.?\d*+|\.\d++)([eE][+-]?\d++)?")
 _NUMBER_IN_ANY_DIALECT = re.compile(r"\s*+[+-]?(\d++[.,]?\d*+|\.\d++)([eE][+-]?\d++)?\s*+")
@@ -51,9 +53,9 @@ def split_fields(line: bytes, delimiter: bytes, quoted: bool, spaced: bool = Fal
         if not line.startswith(b'"', start):
             fields.append(line[start:end].strip(spaces))
         elif in_quotes and not line[in_quotes.end() : end].strip(spaces):
-            fields.append(in_quotes[1].replace(b'""', b'"'))
+            fields.append(in_quotes[1].replace(b'""', b'"').replace(LINE_BREAK, b"\n"))
         else:
-            raise BadRowError(f"the field at position {len(fields)} opens a quote that does not close where it ends")
+            raise BadRowError(f"the field at position {len(fields)} {OPEN_QUOTE}")
         start = end + 1
     return fields
 

@@ -97,7 +97,7 @@ def _text_blocks(source: Source, line: int) -> Iterator[Block]:
         lines = _lines_around(source, max(line, source.layout.lines_before + 1))
     else:
         lines = plain_lines(source.path, source.layout.start, source.fingerprint["bytes"], _EXTENT)
-    text = np.frombuffer(b"".join(lines), np.uint8)
+    text = np.frombuffer(b"".join(source.whole_rows(lines)), np.uint8)
     converter = source.converter
     parser = Parser(converter.parsed_layout if converter else source.layout, "skip")
     parser.space(len(text))[:] = text

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from ctrlab.logs import parser
 from ctrlab.logs.files import LogPath, open_bytes, open_log, reading
 from ctrlab.logs.layout import MAX_LINE, Layout
+from ctrlab.logs.multiline import as_file, lines_of
 from ctrlab.logs.parser import Block, Parser
 from ctrlab.logs.tokens import Bytes
 from ctrlab.preparing.cutting import Part, Span, joined_spans, split_span
@@ -101,11 +102,13 @@ class ChunkReader:
         layout = _parsed_layout(job[0].source)
         text = _Text(self._own_parser(layout))
         for span in job:
-            with self._opened(span) as file:
+            with opened(span) as file:
                 while text.read(file, span):
                     if text.is_full:
                         yield text.as_chunk()
                         text = _Text(self._own_parser(layout))  # another thread may have taken over
+                if span.stop is not None and isinstance(span.source.path, Path):
+                    self._part.drop_from_cache(file.fileno(), span.start, span.stop)
         if text.ends:
             yield text.as_chunk()
 
@@ -116,25 +119,24 @@ class ChunkReader:
             self._local.parser = own
         return own
 
-    @contextmanager
-    def _opened(self, span: Span) -> Iterator[BufferedReader]:
-        """At the span's first line, or past its end if no line starts in it."""
-        source, start, stop = span
-        if stop is None:
-            with open_log(source.path) as file:
-                with reading(source.path):
-                    file.read(start)
-                yield file
-            return
-        with open_bytes(source.path, range(max(start - 1, 0), stop + _USUAL_LINE)) as file:
-            if start > source.layout.start:
-                file.seek(start - 1)
-                _skip_line(file, stop)
-            elif start:
-                file.seek(start)
-            yield file
-            if isinstance(source.path, Path):
-                self._part.drop_from_cache(file.fileno(), start, stop)
+
+@contextmanager
+def opened(span: Span) -> Iterator[BufferedReader]:
+    """At the span's first line, or past its end if no line starts in it."""
+    source, start, stop = span
+    if stop is None:
+        with open_log(source.path) as file:
+            with reading(source.path):
+                file.read(start)
+            yield as_file(source.whole_rows(lines_of(file))) if source.spans_lines else file
+        return
+    with open_bytes(source.path, range(max(start - 1, 0), stop + _USUAL_LINE)) as file:
+        if start > source.layout.start:
+            file.seek(start - 1)
+            _skip_line(file, stop)
+        elif start:
+            file.seek(start)
+        yield file
 
 
 def _read_footer(path: LogPath) -> Any:

@@ -29,13 +29,14 @@ _USUAL_PACKING = 3  # bytes of text in a byte of an archive
 class Span(NamedTuple):
     source: Source
     start: int  # bytes of text, or row groups
-    stop: int | None  # None to read a compressed file to its end
+    stop: int | None  # None to read a file that cannot be cut to its end
 
     @property
     def size(self) -> int:
         """Its bytes once unpacked, roughly."""
         if self.stop is None:
-            return _USUAL_PACKING * self.source.fingerprint["bytes"]
+            packing = _USUAL_PACKING if self.source.is_compressed else 1
+            return packing * self.source.fingerprint["bytes"]
         if self.source.group_bytes:
             return sum(self.source.group_bytes[self.start : self.stop])
         return self.stop - self.start
@@ -55,7 +56,7 @@ class Part:
         spans = []
         for source, start, stop in self.spans:
             layout = layouts.setdefault(source.layout, len(layouts))
-            spans.append((str(source.path), source.fingerprint, layout, start, stop))
+            spans.append((str(source.path), source.fingerprint, layout, start, stop, source.spans_lines))
         facts = [_VERSION, self.on_bad_row, spans, list(map(asdict, layouts)), self.description.to_json()]
         return self.work / f"part-{digest(*facts)}"
 
@@ -139,7 +140,7 @@ def split_span(span: Span, most_bytes: int) -> Iterator[Span]:
 def _whole(source: Source) -> Span:
     if source.group_bytes:
         return Span(source, 0, len(source.group_bytes))
-    if source.is_compressed:
+    if source.is_compressed or source.spans_lines:
         return Span(source, source.layout.start, None)
     size = source.fingerprint["bytes"]
     return Span(source, min(source.layout.start, size), size)  # a given layout's header may be longer than the file

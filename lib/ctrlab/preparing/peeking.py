@@ -1,5 +1,6 @@
 """What describing a log needs beyond its columns' names: its vectors' lengths, and its times' spelling."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -9,7 +10,8 @@ import pyarrow as pa
 from ctrlab.errors import DataError
 from ctrlab.logs.arrow import as_text, decoded
 from ctrlab.logs.files import folder_columns, open_log, reading
-from ctrlab.logs.layout import MAX_COLUMNS, MAX_LINE
+from ctrlab.logs.layout import MAX_COLUMNS
+from ctrlab.logs.multiline import lines_of
 from ctrlab.logs.plain import BadRowError, split_fields
 from ctrlab.preparing.sources import Source
 
@@ -69,8 +71,8 @@ def _first_values(source: Source, name: str) -> list[str]:
     position = layout.columns.index(name)
     with open_log(source.path) as file, reading(source.path):
         file.read(layout.start)
-        for _ in range(_SAMPLED_TIMES):
-            line = file.readline(MAX_LINE).rstrip(b"\r\n")
+        for row in itertools.islice(source.whole_rows(lines_of(file)), _SAMPLED_TIMES):
+            line = row.rstrip(b"\r\n")
             with suppress(BadRowError, IndexError):
                 field = split_fields(line, layout.delimiter.encode(), layout.quoted, layout.spaced)[position]
                 values.append(field.decode(errors="replace"))

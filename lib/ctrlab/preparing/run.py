@@ -9,7 +9,7 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -40,6 +40,7 @@ from ctrlab.preparing.rewrite import Target, create_array_file, rewrite_part, su
 from ctrlab.preparing.role_settings import ListChoice, RoleSettings
 from ctrlab.preparing.settings import Settings
 from ctrlab.preparing.sources import Source, find_sources
+from ctrlab.preparing.spanning import RowsSpanLinesError, check_rows_are_lines, spanning_lines
 from ctrlab.preparing.splits import AnySplit, Split, parse_dates, parse_shares
 from ctrlab.preparing.tasks import each
 from ctrlab.preparing.verifying import verify_if_cheap_or_touched
@@ -200,6 +201,13 @@ class _Run:
         first = self.sources[0]
         others = f" and {len(self.sources) - 1} more" if len(self.sources) > 1 else ""
         self._say(f"{first.path.name}{others}: {self._as_understood(first)}")
+        with suppress(RowsSpanLinesError):
+            return self._build()
+        self._say("quoted fields hold line breaks, so each file is read on one thread")
+        self.sources = spanning_lines(self.sources)
+        return self._build()
+
+    def _build(self) -> Store:
         work = self.out / folder.WORK
         on_bad_row = self.settings.on_bad_row
         parts = cut_into_parts(self.sources, self.description, self.part_bytes, on_bad_row, work, self._is_counted)
@@ -281,6 +289,7 @@ class _Run:
             task = partial(parse_part, sizes=TableSizes(), threads=threads, advance=self._advance(bar))
             with closing(each(task, parts, at_once, self.client)) as summaries:
                 for part, summary in zip(parts, summaries, strict=True):
+                    check_rows_are_lines(part, summary)
                     for span, row in bad_rows(part, summary):
                         source = part.spans[span].source
                         in_file = row._replace(line=lines_before[source.path] + row.line)

@@ -5,12 +5,14 @@ source gives the store's columns in the store's order, so later steps can go by 
 """
 
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from ctrlab.errors import DataError, UsageError
+from ctrlab.logs import multiline
 from ctrlab.logs.alike import LayoutFinder
 from ctrlab.logs.detect import NoRowsError
 from ctrlab.logs.files import LogPath, Logs, find_logs, real_paths
@@ -32,6 +34,13 @@ class Source:
     beginning: str | None  # the digest of its `first_rows`, if a glance showed them
     list_columns: tuple[str, ...] = ()  # those that Parquet holds as lists
     converter: Converter | None = None  # None if a parser gives the store's columns by itself
+    spans_lines: bool = False  # whether quoted fields may hold line breaks
+
+    def whole_rows(self, lines: Iterable[bytes]) -> Iterator[bytes]:
+        layout = self.layout
+        if not layout.quoted:
+            return iter(lines)
+        return multiline.whole_rows(lines, layout.delimiter, layout.spaced, len(layout.columns))
 
     @cached_property
     def content_digest(self) -> str:

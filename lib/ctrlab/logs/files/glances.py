@@ -19,7 +19,7 @@ class Glance(NamedTuple):
     path: LogPath
     fingerprint: dict[str, Any]
     head: bytes  # the first bytes of text, unpacked; empty for Parquet
-    is_compressed: bool
+    is_compressed: bool  # or otherwise not read as its bytes stand
     footer: Any  # Parquet's, or None
 
 
@@ -46,8 +46,8 @@ def _glance_at(path: LogPath) -> Glance:
         from ctrlab.logs.parquet import read_footer
 
         return Glance(path, fingerprint, b"", False, read_footer(path))
-    if _SURELY_TEXT.match(raw) and not is_archive(path):  # which spares opening it again
+    if _SURELY_TEXT.match(raw) and not is_archive(path) and b"\n" in raw:  # which spares opening it again
         return Glance(path, fingerprint, raw, False, None)
     with open_log(path) as log, reading(path):
         head = log.read(_HEAD_BYTES)
-    return Glance(path, fingerprint, head, head[:64] != raw[:64], None)
+    return Glance(path, fingerprint, head, head != raw, None)

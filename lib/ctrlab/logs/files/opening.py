@@ -42,12 +42,12 @@ def is_parquet(path: PathLike | RemotePath) -> bool:
 def is_plain_text(path: PathLike | RemotePath) -> bool:
     """Whether rows lie at byte offsets of the file itself."""
     with open_log(path) as log, open_bytes(path) as raw, reading(path):
-        return log.read(64) == raw.read(64) and not is_parquet(path)
+        return log.read(_SAMPLED_BYTES) == raw.read(_SAMPLED_BYTES) and not is_parquet(path)
 
 
 @contextmanager
 def open_log(path: PathLike | RemotePath) -> Iterator[io.BufferedReader]:
-    """The log's bytes, decompressed."""
+    """The log's bytes, decompressed. Line ends that are lone carriage returns become line feeds."""
     log: Any
     with ExitStack() as stack:
         with reading(path):
@@ -62,7 +62,27 @@ def open_log(path: PathLike | RemotePath) -> Iterator[io.BufferedReader]:
             if type(log) in _DECOMPRESSORS:
                 packed = stack.enter_context(open_bytes(path))
                 log = io.BufferedReader(_AllStreams(packed, _DECOMPRESSORS[type(log)]))
+            if _has_lone_returns(log.peek(_READ_BYTES)):
+                log = io.BufferedReader(_LineFeeds(log))
         yield log
+
+
+def _has_lone_returns(head: bytes) -> bool:
+    """Whether lines end as Excel's "CSV (Macintosh)" ends them."""
+    return b"\n" not in head and b"\r" in head[:-1]
+
+
+class _LineFeeds(io.RawIOBase):
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(len(buffer))
+        buffer[: len(data)] = data.replace(b"\r", b"\n")
+        return len(data)
 
 
 class _AllStreams(io.RawIOBase):
