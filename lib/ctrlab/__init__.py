@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ctrlab.store.textlog import TextLog
     from ctrlab.store.vocab import Vocab
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Batch",
     "Batches",

@@ -229,7 +229,6 @@ def test_each_fault_of_the_ads_week_is_named_and_nothing_else(samples, tmp_path)
         ("missing", "price", 4),
         ("repeated_rows", None, 3),
         ("click_rate", None, 5),
-        ("implied", "conversion", None),
     ]
     assert [alert[:2] for alert in alerts_of(store, "hour")] == [alert[:2] for alert in alerts_of(store)]
 

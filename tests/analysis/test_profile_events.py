@@ -231,17 +231,21 @@ def test_a_kept_request_is_no_row_id(tmp_path):
 @pytest.mark.parametrize(
     ("labels", "kind", "words"),
     [
-        (["click", "bought"], "implied", "`bought` implies `click`"),
-        (["bought", "click"], "implied", "`bought` implies `click`"),
         (["click", "again"], "duplicate", "`again` equals `click`"),
         (["click", "never"], "constant", "`never` is 0 in every row"),
     ],
 )
 def test_a_second_label_is_no_serious_matter(tmp_path, labels, kind, words):
     clicks = WEEK.rows["click"]
-    rows = WEEK.rows.assign(bought=clicks * (WEEK.rows.index % 3 == 0), again=clicks, never=0)
+    rows = WEEK.rows.assign(again=clicks, never=0)
     (alert,) = ctrlab.profile(week(rows[::2], label=labels).prepare(tmp_path)).alerts.itertuples()
     assert (alert.kind, alert.column, alert.serious) == (kind, labels[1], False) and words in alert.message
+
+
+@pytest.mark.parametrize("labels", [["click", "bought"], ["bought", "click"]])
+def test_a_label_that_implies_another_is_no_fault(tmp_path, labels):
+    rows = WEEK.rows.assign(bought=WEEK.rows["click"] * (WEEK.rows.index % 3 == 0))
+    assert alerts_of(week(rows[::2], label=labels).prepare(tmp_path)) == []
 
 
 def test_a_second_label_that_stops_is_named(tmp_path):

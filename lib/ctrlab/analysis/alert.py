@@ -7,7 +7,7 @@ import pandas as pd
 # From the most serious, among alerts that are equally `serious`.
 KINDS = (
     "leak", "row_id", "vanishes", "appears", "gap", "unit", "renamed", "missing", "length", "repeated_rows",
-    "stray_times", "volume", "click_rate", "unknown", "constant", "duplicate", "implied",
+    "stray_times", "volume", "click_rate", "unknown", "constant", "duplicate",
 )  # fmt: skip
 
 

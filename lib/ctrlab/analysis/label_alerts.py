@@ -1,4 +1,4 @@
-"""Alerts about the labels: one has a single class, its rate jumps, or it follows from another."""
+"""Alerts about the labels: one has a single class, its rate jumps, or it repeats another."""
 
 import math
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ctrlab.analysis.alert import Alert, counted_rows, named
+from ctrlab.analysis.alert import Alert, named
 from ctrlab.analysis.changes import Episode, against, apart_from, pooled
 from ctrlab.analysis.counting import Counted
 
@@ -14,7 +14,7 @@ _FACTOR = 1.08  # the least change of a rate that is worth an alert
 _SERIOUS_FACTOR = 1.25
 _ROWS_ALIKE = 1.3  # a user's clicks go together, so this many rows tell as much as one would alone
 _FEWEST_ROWS = 30
-_CHANCE = 1e-4  # that unrelated labels would look as if one implied the other
+_CHANCE = 1e-4  # that unrelated labels would be equal in every row
 
 
 def label_alerts(counted: Counted) -> list[Alert]:
@@ -29,7 +29,7 @@ def label_alerts(counted: Counted) -> list[Alert]:
         for alert in _rate_alerts(counted, label):
             if alert.period is None or all(abs(alert.period - period) > reach for period in of_first):
                 alerts.append(alert)
-        alerts += _implied(counted, label)
+        alerts += _duplicate(counted, label)
     return alerts
 
 
@@ -87,21 +87,10 @@ def _one_class(counted: Counted, column: str | None, has_ones: bool) -> Alert:
     return Alert(None, None, "constant", True, message)
 
 
-def _implied(counted: Counted, label: int) -> Iterator[Alert]:
-    """No fault, but it tells a reader what the labels are."""
+def _duplicate(counted: Counted, label: int) -> Iterator[Alert]:
+    """A label that only implies the first, as a purchase does a click, is no fault."""
     names = counted.store.label_names
-    first, second = named(names[0]), named(names[label])
     (neither, second_alone), (first_alone, both) = counted.labels.together[label].tolist()
-    wider_share = (both + max(first_alone, second_alone)) / len(counted.store)
-    if min(first_alone, second_alone) or not neither or wider_share**both > _CHANCE:
-        return
-    if not first_alone and not second_alone:
-        message = f"The label {second} equals {first} in every row, so it adds nothing. Leave one of them out."
-        yield Alert(names[label], None, "duplicate", False, message)
-        return
-    narrower, wider = (first, second) if second_alone else (second, first)
-    message = (
-        f"The label {narrower} implies {wider}: all {counted_rows(both)} that have it have that too. This is no fault, "
-        f"as both are labels. As a feature, {second} would give {first} away."
-    )
-    yield Alert(names[label], None, "implied", False, message)
+    if not first_alone and not second_alone and neither and (both / len(counted.store)) ** both <= _CHANCE:
+        equality = f"The label {named(names[label])} equals {named(names[0])} in every row"
+        yield Alert(names[label], None, "duplicate", False, f"{equality}, so it adds nothing. Leave one of them out.")
