@@ -28,7 +28,9 @@ BLOCK = re.compile(
     r"(?P<not_run><!-- not run: \S[^\n]*-->\s*)?^ *```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.MULTILINE | re.DOTALL
 )
 COMMAND = re.compile(r"^ctrlab (?:.*\\\n)*.*", re.MULTILINE)
-IN_PROCESS = re.compile(r"ctrlab (?:init|prepare|profile|synth|verify|export|train|predict|federate) (?:[-\w .,:/=]|'[^']*')*")
+IN_PROCESS = re.compile(
+    r"ctrlab (?:init|prepare|profile|synth|verify|export|train|predict|federate) (?:[-\w .,:/=]|'[^']*')*"
+)
 
 
 def name_of(page):

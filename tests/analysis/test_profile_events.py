@@ -81,7 +81,7 @@ def test_a_list_is_as_pandas_finds_it(store, name):
     rows = as_frame(store)
     items = rows.explode(name).astype({name: float}).fillna({name: 0})
     is_held_out = items["ts"] >= "2026-03-07"
-    prior = rows.query("ts < '2026-03-07'")["click"].mean()
+    prior = rows.loc[rows["ts"] < "2026-03-07", "click"].mean()
     sums = items[~is_held_out].groupby(name)["click"].agg(["sum", "size"])
     held_out = items[is_held_out]
     scores = held_out[name].map((sums["sum"] + 10 * prior) / (sums["size"] + 10)).fillna(prior).groupby(level=0).mean()

@@ -167,7 +167,7 @@ def test_paths_are_taken_as_users_type_them(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     StaticMap(1e3).save("~/map.npz")
     assert StaticMap.load("~/map.npz").capacity == 1000
-    with pytest.raises(UsageError, match="local files only"):
+    with pytest.raises(UsageError, match="only a local path"):
         StaticMap(8).save("s3://bucket/map.npz")
     with pytest.raises(DataError, match="it is a folder"):
         StaticMap(8).save(".")

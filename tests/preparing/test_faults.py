@@ -15,7 +15,7 @@ from logs_by_hand import assert_holds, criteo_rows, write_log
 
 import ctrlab
 from ctrlab.preparing import by_rows, chunks, drafts, folder, run
-from ctrlab.store import manifest, prepared, token_files
+from ctrlab.store import manifest, records, token_files
 
 OLD, NEW = criteo_rows(50), criteo_rows(300, seed=1)
 
@@ -168,7 +168,7 @@ def test_a_store_of_format_1_opens(tmp_path):
 
 @pytest.mark.parametrize("opener", [ctrlab.Store, ctrlab.Vocab, ctrlab.verify])
 @pytest.mark.parametrize(
-    ("owner", "step"), [(manifest, "_vocab_fits"), (token_files.pa, "memory_map"), (prepared, "mapped")]
+    ("owner", "step"), [(manifest, "_vocab_fits"), (token_files.pa, "memory_map"), (records, "mapped")]
 )
 @pytest.mark.slow
 def test_opening_while_a_run_commits(store, log, monkeypatch, opener, owner, step):

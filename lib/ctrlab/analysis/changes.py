@@ -236,8 +236,9 @@ def _allowance(sizes: Floats, errors: Floats, width: int, least: float, margin: 
     wobbles = min(max(student, _LEAST_WOBBLES), max(10, 40 / freedom))
     largest = math.sqrt(max(excess[-1], 0))
     allowance = min(wobbles * math.sqrt(max(wobble, 0)), max(5, 15 / freedom) * largest)
-    if largest < least:  # all the others are too small to matter, however poorly they show the wobble
-        allowance = min(allowance, max(3 * largest, 2 * least))
+    # However poorly the others show the wobble, it does not explain a jump that is both far above them and large.
+    large = 2 * least if largest < least else 5 * least
+    allowance = min(allowance, max(3 * largest, large))
     return max(allowance, 2 * math.sqrt(max(excess[-1] - 9 * errors.max() ** 2, 0)))
 
 

@@ -18,6 +18,7 @@ from ctrlab.analysis.periods import is_whole
 
 _FACTOR = 1.8  # the least that is worth an alert, and more than most weekends'
 _WEEKEND_FACTOR = 5  # the most that a weekend explains, where the log has too few to show its own
+_FEWEST_ROWS = 30  # in a period, on the fuller side of a jump; fewer come in bursts of one visit
 _MOST_GAPS = 3  # to name one by one
 _SERIOUS_STRAYS = 0.005
 _DATE = re.compile(r"(?<!\d)(20\d\d)[-_/]?(\d\d)[-_/]?(\d\d)(?!\d)")
@@ -82,6 +83,8 @@ def _jumps(counted: Counted, sizes: Floats) -> Iterator[Alert]:
         usual = np.median(levels[episode.usual])
         odd = episode.start + np.flatnonzero(np.abs(np.log(levels[episode.during] / usual)) >= math.log(_FACTOR))
         if not len(odd) or _is_sampled_otherwise(counted, episode, cycle):
+            continue
+        if max(np.median(sizes[odd]), usual * np.median(cycle[odd])) < _FEWEST_ROWS:
             continue
         start = int(odd[0])  # the episode may have taken in a weekend
         stop = int(odd[-1]) + 1

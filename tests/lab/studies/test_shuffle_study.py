@@ -9,7 +9,7 @@ import pytest
 import ctrlab
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.measure import Comparison, Estimate
-from ctrlab.lab.report.code import advised_code
+from ctrlab.lab.report.code import advised_code, view_code
 from ctrlab.lab.studies import shuffle as study
 from ctrlab.lab.studies import shuffle_figures as draw
 from ctrlab.lab.studies.shuffle_training import AS_IT_IS, SORTED, Outcome, choose_task
@@ -171,7 +171,8 @@ def test_the_notebook_on_a_small_unlabelled_log_beyond_memory(rerun_notebook, tm
     pasted = {}
     exec(results["code"], pasted)
     assert pasted["batches"].shuffle == "block" and sorted(pasted["batch"].row.tolist()) == list(range(200))
-    exec(advised_code([log.name], {"split": "4:1"}, results["code"]), pasted)  # as the front page joins them
+    (tmp_path / "plan.yaml").write_text("split: 4:1")
+    exec(advised_code([log.name], tmp_path, view_code({}, True), results["code"]), pasted)  # as on the front page
     assert pasted["batches"].shuffle == "block" and sorted(pasted["batch"].row.tolist()) == list(range(160))
 
     assert tables["own_job"]["fed by"][0] == "ctrlab: Batches, block" and len(tables["own_job"]) == 5
