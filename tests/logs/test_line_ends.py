@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import ctrlab
 from ctrlab import cli
+from ctrlab.logs.layout import Layout
 from ctrlab.logs.multiline import whole_rows
 from ctrlab.logs.plain import split_fields
 
@@ -77,8 +78,27 @@ def test_a_bad_row_keeps_its_line_and_its_text(tmp_path):
     assert json.loads(listed.read_text())["text"] == '"d\ne",0,cheap,a0'
 
 
-def test_rows_between_two_stray_quotes_are_not_joined(tmp_path):
-    lines = [",".join(row) for row in [HEADER, *rows_with({300: '"Best', 303: 'screen 15"'})]]
+def test_carriage_returns_may_end_lines_whose_cells_hold_line_feeds(tmp_path):
+    rows = rows_with({0: "two\nlines"})
+    (tmp_path / "log").write_bytes(as_csv([HEADER, *rows], "\r", quoting=csv.QUOTE_ALL))
+    assert_holds(ctrlab.prepare(tmp_path / "log", tmp_path / "store", **ROLES), rows)
+
+
+def test_an_early_line_break_shows_that_tabs_go_with_quotes(tmp_path):
+    rows = rows_with({50: "two\nlines", 400: 'three\n"more"\nlines'})
+    (tmp_path / "log").write_bytes(as_csv([HEADER, *rows], delimiter="\t"))
+    assert_holds(ctrlab.prepare(tmp_path / "log", tmp_path / "store", **ROLES), rows)
+
+
+def test_prose_with_commas_is_no_row_for_want_of_a_label(tmp_path):
+    (tmp_path / "log").write_text('click,text\n1,"Sale\nnow, today"\n0,plain\n')
+    store = ctrlab.prepare(tmp_path / "log", tmp_path / "store", sparse=["text"], quiet=True)
+    assert store.to_pandas()["text"].tolist() == ["Sale\nnow, today", "plain"]
+
+
+@pytest.mark.parametrize("titles", [{303: 'screen 15"'}, {300: '"Best, cut', 400: "\nt", 500: 'screen 15"'}])
+def test_rows_between_two_stray_quotes_are_not_joined(tmp_path, titles):
+    lines = [",".join(row) for row in [HEADER, *rows_with({300: '"Best'} | titles)]]
     (tmp_path / "log").write_text("\n".join(lines))
     with pytest.raises(ctrlab.DataError, match=r"line 302: .* opens a quote"):
         ctrlab.prepare(tmp_path / "log", tmp_path / "store", **ROLES)
@@ -101,7 +121,7 @@ def test_init_describes_such_a_log(tmp_path, end):
 @given(st.lists(st.lists(st.text('a "\n;', max_size=5), min_size=3, max_size=3), max_size=5), st.booleans())
 def test_whole_rows_agree_with_pythons_csv(rows, quotes_all):
     lines = io.BytesIO(as_csv(rows, quoting=csv.QUOTE_ALL if quotes_all else csv.QUOTE_MINIMAL)).readlines()
-    joined = list(whole_rows(lines, ",", False, 3))
+    joined = list(whole_rows(lines, Layout(("a", "b", "c"), None, (), (), ",", quoted=True)))
     assert len(joined) == len(lines)
     found = [split_fields(line[:-1], b",", True) for line in joined if line != b"\n"]
     assert found == [[field.encode() for field in row] for row in rows]

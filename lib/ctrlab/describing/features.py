@@ -164,4 +164,4 @@ def _is_long(column: Column) -> bool:
 
 def _is_opaque(kind: pa.DataType) -> bool:
     is_bytes = pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind)
-    return is_bytes or pa.types.is_duration(kind) or isinstance(kind, pa.BaseExtensionType)
+    return is_bytes or pa.types.is_duration(kind) or (isinstance(kind, pa.BaseExtensionType) and kind != pa.uuid())

@@ -62,7 +62,7 @@ def guess(sample: LogSample, label: str | None = None) -> Guesses:
     _remark_on_features(sample, roles, clicks)
     if known is None or sample.given_delimiter or sample.given_header is not None or _has_rare_delimiter(sample):
         guesses.settings += _dialect(sample)
-    guesses.settings += _bad_rows(sample, roles)
+    guesses.settings += _bad_rows(sample, roles, clicks)
     if clicks is not None:
         guesses.settings += guess_split(sample, guesses.with_role("time"), clicks)
     return guesses
@@ -158,7 +158,7 @@ def _dialect(sample: LogSample) -> list[Setting]:
     return settings
 
 
-def _bad_rows(sample: LogSample, roles: dict[Column, Guess]) -> list[Setting]:
+def _bad_rows(sample: LogSample, roles: dict[Column, Guess], clicks: list[bool] | None) -> list[Setting]:
     short = sum(file.short_rows for file in sample.samples)
     broken = [cause for file in sample.samples for cause in file.broken]
     worst = max(roles, key=lambda column: roles[column].bad_rows)
@@ -176,6 +176,9 @@ def _bad_rows(sample: LogSample, roles: dict[Column, Guess]) -> list[Setting]:
     share = min(bad / (sample.rows + len(broken)), 1)
     if share > _MOST_SKIPPED and bad > 1:
         return [Setting("on_bad_row", "error", f"Unsure: in {percent(share)} of the sampled rows, {cause}: mend them")]
+    if bad > 1 and clicks is not None and not any(clicks):
+        doubt = f"in {bad:,} of the sampled rows, {cause}, and none of the others is a click: mend them"
+        return [Setting("on_bad_row", "error", f"Unsure: {doubt}")]
     return [
         Setting("on_bad_row", "skip", f"Unsure: in {bad:,} of the sampled rows, {cause}. The store lists such rows.")
     ]

@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from ctrlab.describing.columns import Column, Guess, example
+from ctrlab.logs.description import MAX_LIST
 from ctrlab.logs.separators import find_separator, items_of
 
 _FEWEST_SHARED = 3  # tokens; fewer may be words such as `other`
@@ -29,8 +30,12 @@ def guess_nested(column: Column) -> Guess | None:
     items = [item for items in lists for item in items]
     if separator and sum(map(_is_fraction, items)) > len(items) / 2:
         return Guess.sure("ignore", "vectors as text; only Parquet's lists of floats can be dense")
-    guess.reasons.append(f"up to {max(map(len, lists)):,} items")
-    if separator in (" ", ",") and not column.name.is_list and not column.texts[0].startswith("["):
+    longest = max(map(len, lists))
+    guess.reasons.append(f"up to {longest:,} items")
+    if longest > MAX_LIST:
+        guess.options["last"] = str(MAX_LIST)
+        guess.doubts.append("a store holds no more than these last items, and far fewer may do")
+    if separator in (" ", ",") and not column.name.is_list and not column.texts[0].startswith(("[", "{")):
         joined = next((text for text in column.texts if separator in text), column.texts[0])
         guess.doubts.append(f"if {example(joined)} is one token, it is sparse")
     return guess

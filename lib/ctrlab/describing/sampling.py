@@ -23,6 +23,7 @@ from ctrlab.logs.detect import NoRowsError, TextForm, check_width
 from ctrlab.logs.files import LogPath, folder_columns, reading
 from ctrlab.logs.files.glances import Glance, glances
 from ctrlab.logs.known_logs import column_names
+from ctrlab.logs.layout import Layout
 from ctrlab.logs.multiline import whole_rows
 from ctrlab.logs.plain import BadRowError, shown, split_fields
 from ctrlab.logs.roles import spelled_as
@@ -147,7 +148,8 @@ def _text_sample(file: Glance, share: float, delimiter: str | None, header: bool
 
 def _whole_rows(lines: list[bytes], form: TextForm) -> list[bytes]:
     """Where rows span lines, a run may begin or end within one. What is left of that is no fault of the log's."""
-    rows = list(whole_rows(lines, form.delimiter, form.spaced, form.width))
+    columns = tuple(map(str, range(form.width)))
+    rows = list(whole_rows(lines, Layout(columns, None, (), (), form.delimiter, quoted=True, spaced=form.spaced)))
     if rows == lines:
         return rows
     return [row for row in rows if row.count(b'"') % 2 == 0 and row.count(form.delimiter.encode()) >= form.width - 1]

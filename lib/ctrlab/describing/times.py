@@ -1,5 +1,6 @@
 """Which columns hold times, how they are spelled, and which of them says when a row happened."""
 
+import re
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ _DATES = [
 ]  # fmt: skip
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", "T%H%M%S", ":%H:%M:%S %z"]
 _PATTERNS = [date + clock for date in _DATES for clock in _CLOCKS]
+_VERSION = re.compile(r"\d\.\d\d?\.\d\d?|\d\d\.\d\.\d\d?")  # a date of this shape has its zeros
 _LIKELY = range(parse_time("1990-01-01"), parse_time("2060-01-01"))
 _YEAR = 366 * 86_400 * 10**6
 _MOST_TRIED = 1000  # distinct values
@@ -63,7 +65,7 @@ def _as_time(column: Column) -> Guess | None:
         return None
     tried = values[:: len(values) // _MOST_TRIED + 1]
     readings = [reading for spelling in _formats(column, tried) if (reading := _read(tried, spelling))]
-    is_number = len(column.numbers) > column.strays
+    is_number = 2 * len(column.number_of) > len(column.values)
     if is_number:
         readings = [reading for reading in readings if all(time in _LIKELY for time in reading.times.values())]
     if not readings:
@@ -95,6 +97,8 @@ def _formats(column: Column, values: list[str]) -> list[str | None]:
         return []
     if _read([typical], None):
         return [None]
+    if not column.name.is_time and ("version" in column.name.words or any(map(_VERSION.fullmatch, values))):
+        return []
     return [pattern for pattern in _PATTERNS if _read([typical], pattern)]
 
 

@@ -61,7 +61,15 @@ def as_text(column: pa.Array) -> pa.Array:
     """As `large_string`, with a whole float spelled as an integer."""
     if pa.types.is_floating(column.type):
         column = _whole_numbers_as_integers(column)
-    return column.cast(pa.large_string())
+    return _uuids_as_text(column) if column.type == pa.uuid() else column.cast(pa.large_string())
+
+
+def _uuids_as_text(column: pa.Array) -> pa.Array:
+    """As a text file has them."""
+    data = column.storage.buffers()[1][16 * column.offset : 16 * (column.offset + len(column))]
+    digits = np.frombuffer(data.to_pybytes().hex().encode(), np.uint8).reshape(-1, 32)
+    texts = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).copy().view("S36").ravel()
+    return pa.array(texts, mask=_present(column.storage) == 0).cast(pa.large_string())
 
 
 def tokens_of(column: pa.Array) -> tuple[Keys, Causes]:
@@ -160,7 +168,7 @@ def _keys(column: pa.Array) -> Keys:
         return _without_nulls(_keys(column.dictionary).take(values_of(column.indices)), column)
     if pa.types.is_floating(column.type):
         return _keys(_whole_numbers_as_integers(column))
-    return _keys(column.cast(pa.large_string()))
+    return _keys(as_text(column))
 
 
 def _not_utf8(column: pa.Array) -> Iterator[tuple[int, bytes]]:

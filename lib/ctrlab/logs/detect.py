@@ -159,7 +159,8 @@ def text_form(path: LogPath, options: RoleOptions, delimiter: str | None, has_he
 
 def _with_whole_rows(head: list[bytes], delimiter: str, spaced: bool) -> dict[int, bytes]:
     lines = [head[0].removeprefix(codecs.BOM_UTF8), *head[1:]]
-    return filled_lines(list(whole_rows(lines, delimiter, spaced)))
+    dialect = Layout((), None, (), (), delimiter, quoted=True, spaced=spaced)
+    return filled_lines(list(whole_rows(lines, dialect)))
 
 
 def _head(path: LogPath) -> list[bytes]:

@@ -9,6 +9,7 @@ from ctrlab.logs.layout import DELIMITERS
 from ctrlab.logs.plain import is_missing, looks_like_number
 
 _QUOTED_TEXT = re.compile(rb'"[^"\t]*"')
+_BROKEN_IN_QUOTES = re.compile(rb'(?<![^\t\n])"(?:[^"\t\n]|"")*+\n(?:[^"\t]|"")*+"(?![^\t\n])')
 _ENOUGH_DELIMITERS = 10  # in a line; more of them are no better evidence
 
 
@@ -47,7 +48,7 @@ def is_spaced(lines: list[bytes], delimiter: str) -> bool:
 
 
 def is_quoted(lines: list[bytes], delimiter: str) -> bool:
-    """Criteo's own files know no quotes, so between tabs a quote is part of a token unless the writer always quotes."""
+    """Criteo's own files know no quotes, so between tabs a quote is text unless the writer plainly quotes."""
     if delimiter != "\t":
         return True
     fields = b"\t".join(_surely_rows(lines)).split(b"\t")
@@ -60,7 +61,9 @@ def is_quoted(lines: list[bytes], delimiter: str) -> bool:
     first_fields = lines[0].split(b"\t")
     names = [field for field in first_fields if field]
     quotes_header = len(first_fields) > 2 and bool(names) and all(name.startswith(b'"') for name in names)
-    return quotes_all_text or quotes_empty_fields or quotes_header
+    if quotes_all_text or quotes_empty_fields or quotes_header:
+        return True
+    return bool(_BROKEN_IN_QUOTES.search(b"\n".join(lines)))
 
 
 def _surely_rows(lines: list[bytes]) -> list[bytes]:

@@ -7,11 +7,12 @@ rows keep their lines' numbers.
 import io
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ctrlab.logs.layout import MAX_LINE
-from ctrlab.logs.plain import LINE_BREAK, BadRowError, split_fields
+from ctrlab.logs.layout import MAX_LINE, Layout
+from ctrlab.logs.plain import LINE_BREAK, BadRowError, parse_line, split_fields
 
 
 def lines_of(file: io.BufferedReader) -> Iterator[bytes]:
@@ -19,8 +20,8 @@ def lines_of(file: io.BufferedReader) -> Iterator[bytes]:
     return iter(partial(file.readline, MAX_LINE + 2), b"")
 
 
-def whole_rows(lines: Iterable[bytes], delimiter: str, spaced: bool, width: int | None = None) -> Iterator[bytes]:
-    """Lines that make no row together stay as they are, for the parser to refuse."""
+def whole_rows(lines: Iterable[bytes], layout: Layout) -> Iterator[bytes]:
+    """Lines that make no row together stay, for the parser to refuse. A layout without columns allows any width."""
     unread = iter(lines)
     put_back: deque[bytes] = deque()
 
@@ -32,7 +33,7 @@ def whole_rows(lines: Iterable[bytes], delimiter: str, spaced: bool, width: int 
             yield line
             continue
         following = _up_to_odd_quotes(iter(next_line, b""))
-        if following and _are_one_row([line, *following], delimiter.encode(), spaced, width):
+        if following and _are_one_row([line, *following], layout):
             yield _as_one_line([line, *following]) + b"\n"
             yield from [b"\n"] * len(following)
         else:
@@ -63,15 +64,30 @@ def _as_one_line(lines: list[bytes]) -> bytes:
     return LINE_BREAK.join(line.removesuffix(b"\n") for line in lines)
 
 
-def _are_one_row(lines: list[bytes], delimiter: bytes, spaced: bool, width: int | None) -> bool:
-    if width and all(line.count(delimiter) == width - 1 for line in lines):
-        return False  # they may as well be rows between two stray quotes
+def _are_one_row(lines: list[bytes], layout: Layout) -> bool:
     try:
-        fields = split_fields(_as_one_line(lines).removesuffix(b"\r"), delimiter, True, spaced)
+        fields = split_fields(_as_one_line(lines).removesuffix(b"\r"), layout.delimiter.encode(), True, layout.spaced)
     except BadRowError:
         return False
-    breaks_in_quotes = sum(field.count(b"\n") for field in fields)
-    return breaks_in_quotes == len(lines) - 1 and width in (None, len(fields))
+    if sum(field.count(b"\n") for field in fields) != len(lines) - 1:  # some break is outside the quotes
+        return False
+    return not layout.columns or (len(fields) == len(layout.columns) and not _may_be_rows(lines, layout))
+
+
+def _may_be_rows(lines: list[bytes], layout: Layout) -> bool:
+    """As those between two stray quotes are. The first or the last line of a true row may look like one by itself."""
+    filled = [line for line in lines if line.strip()]
+    wide = [line for line in filled if line.count(layout.delimiter.encode()) >= len(layout.columns) - 1]
+    enough = max(2, len(filled) / 2)
+    return len(wide) >= enough and sum(_is_row(line, layout) for line in wide) >= enough
+
+
+def _is_row(line: bytes, layout: Layout) -> bool:
+    try:
+        parse_line(line.removesuffix(b"\n"), replace(layout, quoted=not _has_odd_quotes(line)))
+    except BadRowError:
+        return False
+    return True
 
 
 class _Lines(io.RawIOBase):

@@ -145,7 +145,7 @@ class RoleOptions:
         called = {*self._all, *self.mentioned, *known} - {name.strip() for name in header}
         typed = [TYPED_NAME.fullmatch(name.strip()) for name in header]
         bare = [match[1] if match and match[1] in called else name for name, match in zip(header, typed, strict=True)]
-        return list(spelled_as(bare, self.mentioned))
+        return list(spelled_as(bare, {*self.mentioned, *set(self._all).intersection(bare)}))
 
 
 def assign_roles(header: list[str] | None, rows: list[list[str]], options: RoleOptions) -> Layout:

@@ -4,18 +4,22 @@
 other company.
 """
 
+import re
 from collections.abc import Sequence
 
 _SURE_SEPARATORS = "|^\x02"  # Hive joins items with the last
 _ALSO_IN_TEXT = ";, "
+_IN_BRACKETS = re.compile(r"\[.*\]|\{(?!.*(?:['\"]\s*:|=)).*\}", re.DOTALL)  # or in Postgres's braces, with no keys
 
 
 def find_separator(cells: Sequence[str], is_named_as_list: bool = False) -> str | None:
     """`cells` are not empty."""
     distinct = set(cells)
-    if distinct and all(cell.startswith("[") and cell.endswith("]") for cell in distinct):
+    if distinct and all(map(_IN_BRACKETS.fullmatch, distinct)):
         if any(cell[1:].lstrip().startswith(("[", "{")) for cell in distinct):
             return None
+        if all(cell.startswith("{") for cell in distinct):  # an id may be written in braces too
+            return "," if any("," in cell or cell == "{}" for cell in distinct) else None
         is_spaced = not any("," in cell for cell in distinct) and any(" " in cell for cell in distinct)
         return " " if is_spaced else ","
     for separator in _SURE_SEPARATORS + _ALSO_IN_TEXT:
@@ -28,7 +32,7 @@ def find_separator(cells: Sequence[str], is_named_as_list: bool = False) -> str 
 def items_of(cell: str, separator: str) -> tuple[str, ...]:
     if separator not in ", ":
         return tuple(filter(None, cell.split(separator)))
-    items = [item.strip(" '\"") for item in cell.strip("[]").split(separator)]
+    items = [item.strip(" '\"") for item in cell.strip("[]{}").split(separator)]
     return tuple(filter(None, items))
 
 

@@ -28,6 +28,7 @@ _LATEST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
 _UNIX_TIMES = (10**17, 10**19)
 _NUMBER = re.compile(r"[+-]?\d{1,30}(\.\d{0,30})?([eE][+-]?\d{1,2})?", re.ASCII)
 _ISO_DATE = re.compile(r"\d{4}([-/])\d\d\1\d\d", re.ASCII)
+_SPACE_BEFORE_OFFSET = re.compile(r" (?=[-+]\d\d:?\d\d$|Z$)", re.ASCII)  # as Snowflake writes it
 _DIGITS_ONLY = {8: ["%Y%m%d", "%y%m%d%H"], 10: ["%Y%m%d%H"], 12: ["%Y%m%d%H%M"], 14: ["%Y%m%d%H%M%S"]}  # by length
 _LIKELY_YEARS = range(1990, 2069)
 _ARROW_UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -83,7 +84,7 @@ def parse_time(field: str, time_format: str | None = None) -> int:
         return _of_number(text, time_format)
     if date := _ISO_DATE.match(text):
         with suppress(ValueError, OverflowError):
-            rest = text[date.end() :].removesuffix(" UTC")
+            rest = _SPACE_BEFORE_OFFSET.sub("", text[date.end() :].removesuffix(" UTC"))
             return _of_datetime(datetime.fromisoformat(date[0].replace("/", "-") + rest))
         raise BadRowError(f"{shown(text.encode())} is not a time")
     if is_pattern:

@@ -20,6 +20,9 @@ def with_converters(found: list[Source], description: Description) -> tuple[list
     in_order = {layout: _in_order(layout, description) for layout in layouts}
     wanted = wanted_columns(description)
     absent = {layout: [name for name in wanted if name not in layout.columns] for layout in layouts}
+    for layout in layouts:
+        if layout.label is None:  # then the log has none, or has it in the folders' names
+            absent[layout] += description.labels[:1]
     is_direct = description.fits_format_1 and description.positive is None and not description.vectors
     lacking_in: dict[str, list[Source]] = {}
     sources = []
@@ -41,7 +44,7 @@ def with_converters(found: list[Source], description: Description) -> tuple[list
 
 
 def _check_lacking(source: Source, lacking: list[str], description: Description) -> None:
-    for name in filter(None, [*description.labels[1:], description.time]):
+    for name in filter(None, [*description.labels, description.time]):
         if name in lacking:
             role = "time" if name == description.time else "label"
             raise DataError(f"{source.path} lacks the {role} {name}. Leave out that file, or that {role}.")

@@ -17,10 +17,11 @@ from ctrlab.logs.known_logs import USE_INIT
 from ctrlab.logs.layout import MAX_LINE
 from ctrlab.logs.parser import Block, Parser
 from ctrlab.logs.plain import NOT_A_LABEL, NOT_A_NUMBER, TOO_LONG
-from ctrlab.logs.samples import Extent, plain_lines, spread
+from ctrlab.logs.samples import Extent, plain_lines, spread, unpacked_lines
 from ctrlab.preparing.sources import Source
 
 _EXTENT = Extent(rows=2000, runs=20, most_bytes=1 << 22)
+_MOST_UNPACKED_BYTES = 1 << 26
 _OTHER_FILES = 8
 _MOST_SKIPPED = 0.1
 _SKIP = "leave out such rows with --on-bad-row skip"
@@ -41,6 +42,10 @@ class _Tally:
     def has_many_bad(self) -> bool:
         return self.bad_share > _MOST_SKIPPED and len(self.causes) > min(self.good, 2)
 
+    @property
+    def may_lose_the_clicks(self) -> bool:
+        return len(self.causes) > 1 and self.labels == {0}
+
 
 def bad_row_error(sources: list[Source], description: Description, source: Source, line: int, cause: str) -> DataError:
     unit = "line" if source.layout.delimiter else "row"
@@ -53,6 +58,8 @@ def bad_row_error(sources: list[Source], description: Description, source: Sourc
     if tally.has_many_bad:
         remedy = _remedy_for_many(description, cause, len(sources))
         return DataError(f"{message} {tally.bad_share:.0%} of the rows sampled from this file are bad. {remedy}")
+    if tally.may_lose_the_clicks:
+        return DataError(f"{message} No good row that was sampled is a click, so the bad ones may hold all. Mend them.")
     for other in spread([other for other in sources if other is not source], _OTHER_FILES):
         if (its_tally := _tally(other, 1)).has_many_bad:
             also = f"{its_tally.bad_share:.0%} of the rows sampled from {other.path} are bad too"
@@ -85,7 +92,7 @@ def _tally(source: Source, line: int) -> _Tally:
         for block in _text_blocks(source, line) if source.layout.delimiter else _parquet_blocks(source, line):
             tally.good += block.rows
             tally.causes += [row.cause for row in block.bad]
-            if source.layout.label is not None:
+            if source.layout.label is not None or (source.converter and source.converter.description.labels):
                 tally.labels.update(np.unique(block.numbers[0]).tolist())
             if len(tally.causes) > _EXTENT.rows and tally.has_many_bad:  # each takes long to word
                 break
@@ -95,6 +102,8 @@ def _tally(source: Source, line: int) -> _Tally:
 def _text_blocks(source: Source, line: int) -> Iterator[Block]:
     if source.is_compressed:
         lines = _lines_around(source, max(line, source.layout.lines_before + 1))
+        further, is_whole = unpacked_lines(source.path, source.layout.start, _MOST_UNPACKED_BYTES, _EXTENT)
+        lines = further if is_whole else [*lines, b"\n", *further]
     else:
         lines = plain_lines(source.path, source.layout.start, source.fingerprint["bytes"], _EXTENT)
     text = np.frombuffer(b"".join(source.whole_rows(lines)), np.uint8)

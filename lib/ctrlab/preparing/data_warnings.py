@@ -1,5 +1,11 @@
 """Signs that a log, though readable, would waste a training run. The manifest keeps them, so reuse repeats them."""
 
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ctrlab.logs.description import Description
 from ctrlab.logs.files import LogPath
 from ctrlab.logs.layout import Layout, few
 from ctrlab.preparing.merge import Merged
@@ -10,6 +16,7 @@ from ctrlab.store.vocab import Vocab
 
 _FEW_KNOWN = 0.1  # of the log's tokens; another day of the same log is near 0.9
 _MANY_SKIPPED = 0.1
+_ROWS_AT_ONCE = 1 << 14
 _ABOUT_SUSPECTS = {
     "mangled": "a spreadsheet seems to have turned tokens into numbers, such as {example}, in {columns}. "
     "They were read as they are. Use the original file if you have it.",
@@ -23,12 +30,14 @@ def data_warnings(
     merged: list[Merged],
     base: Vocab | None,
     counted_before: list[LogPath],
+    rows_file: Path,
 ) -> list[str]:
     found = []
     rows = contents["rows"]
     if contents["labelled"] and contents["clicks"] in (0, rows):
         label = 1 if contents["clicks"] else 0
         found.append(f"the label is constant: {label} in all {rows:,} rows, so a model can learn nothing")
+    found += _about_constant_labels(description_of(contents), rows_file)
 
     columns = dict(zip(description_of(contents).vocabularies, merged, strict=True))
     for kind, message in _ABOUT_SUSPECTS.items():
@@ -55,6 +64,16 @@ def data_warnings(
             what += f", {skipped / (rows + skipped):.0%} of the log"
         found.append(f"skipped {what}; the store's bad_rows.jsonl lists each with its line")
     return found
+
+
+def _about_constant_labels(description: Description, rows_file: Path) -> Iterator[str]:
+    """Of those after the first. The search ends at a row that differs, which is soon."""
+    for position, name in enumerate(description.labels[1:], 1):
+        values = np.load(rows_file, mmap_mode="r")["label"][:, position]
+        blocks = (values[start : start + _ROWS_AT_ONCE] for start in range(0, len(values), _ROWS_AT_ONCE))
+        if all((block == values[0]).all() for block in blocks):
+            cause = f". positive ({description.positive}) applies to every label" if description.positive else ""
+            yield f"the label {name} is constant: {values[0]:.0f} in all {len(values):,} rows{cause}"
 
 
 def _about_empty_last_column(layout: Layout, columns: dict[str, Merged]) -> list[str]:

@@ -125,6 +125,8 @@ class Matching:
             first = self._one("label", given[0])
             if first is None or first in self._columns:
                 raise self._no_such("label", given[0])
+        if first is None and not given and self._inherited:
+            first = next((name for name in self._inherited.labels[:1] if name in self._folder_keys), None)
         if labelled and len(labelled) < len(self._found):
             unlabelled = next(source for source in self._found if source.layout.label is None)
             raise DataError(
@@ -176,7 +178,8 @@ class Matching:
             name = column.name if column.name in inherited else self._one("lists", column.name)
             if name is None:
                 raise self._no_such("lists", column.name)
-            columns.append(replace(column, name=name, vocab=name if column.vocab == column.name else column.vocab))
+            if name not in self._ignored:
+                columns.append(replace(column, name=name, vocab=name if column.vocab == column.name else column.vocab))
         return tuple(columns)
 
     def _check_roles(self) -> None:
@@ -211,6 +214,11 @@ class Matching:
         description = self.description
         wanted = base.description.vocabularies
         lacking = [name for name in wanted if name not in description.vocabularies]
+        if ignored := [name for name in lacking if name in self._ignored]:
+            raise UsageError(
+                f"the vocabulary in {base.path} has {few(ignored, 8)}, so a store that uses it must too. "
+                "Take that out of --ignore."
+            )
         absent = [name for name in features(description) if not self._is_there(name)]
         if 2 * len(absent) > len(features(description)):
             lacking = [name for name in wanted if name in absent] or absent

@@ -238,7 +238,7 @@ class _Run:
                 write_kept(parsed, draft / KEPT_FILE)
             contents["fingerprint"] = store_fingerprint(contents, row_hash_sum, split)
             counted_before = [source.path for source in self.sources if self._is_counted(source)]
-            contents["warnings"] = data_warnings(contents, parsed, merged, self.base, counted_before)
+            contents["warnings"] = data_warnings(contents, parsed, merged, self.base, counted_before, draft / ROWS_FILE)
 
             check_all_unchanged({source.path: source.fingerprint for source in self.sources})
             folder.commit(self.out, draft, contents, self.crcs, self.sync)

@@ -37,10 +37,9 @@ class Source:
     spans_lines: bool = False  # whether quoted fields may hold line breaks
 
     def whole_rows(self, lines: Iterable[bytes]) -> Iterator[bytes]:
-        layout = self.layout
-        if not layout.quoted:
+        if not self.layout.quoted:
             return iter(lines)
-        return multiline.whole_rows(lines, layout.delimiter, layout.spaced, len(layout.columns))
+        return multiline.whole_rows(lines, self.converter.parsed_layout if self.converter else self.layout)
 
     @cached_property
     def content_digest(self) -> str:

@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from ctrlab.logs.files.names import is_archive
-from ctrlab.logs.files.opening import fingerprint_and_head, open_log, reading
+from ctrlab.logs.files.opening import fingerprint_and_head, has_lone_returns, open_log, reading
 from ctrlab.logs.files.paths import REQUESTS_AT_ONCE, LogPath, any_is_remote
 from ctrlab.util.threads import prefetched
 
@@ -46,7 +46,7 @@ def _glance_at(path: LogPath) -> Glance:
         from ctrlab.logs.parquet import read_footer
 
         return Glance(path, fingerprint, b"", False, read_footer(path))
-    if _SURELY_TEXT.match(raw) and not is_archive(path) and b"\n" in raw:  # which spares opening it again
+    if _SURELY_TEXT.match(raw) and not is_archive(path) and not has_lone_returns(raw):  # so it needs no second look
         return Glance(path, fingerprint, raw, False, None)
     with open_log(path) as log, reading(path):
         head = log.read(_HEAD_BYTES)

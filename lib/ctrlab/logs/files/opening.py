@@ -5,6 +5,7 @@ import hashlib
 import io
 import lzma
 import os
+import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -22,6 +23,7 @@ from ctrlab.util.files import PathLike, digest
 
 _SAMPLED_BYTES = 1 << 16
 _READ_BYTES = 1 << 16
+_TWO_LINES_WITH_RETURNS = re.compile(rb'(?:(?:[^"\r\n]++|"[^"]*+")*+\r(?!\n)){2}')
 _DECOMPRESSORS: dict[Any, Any] = {bz2.BZ2File: bz2.BZ2Decompressor, lzma.LZMAFile: lzma.LZMADecompressor}
 
 
@@ -62,14 +64,14 @@ def open_log(path: PathLike | RemotePath) -> Iterator[io.BufferedReader]:
             if type(log) in _DECOMPRESSORS:
                 packed = stack.enter_context(open_bytes(path))
                 log = io.BufferedReader(_AllStreams(packed, _DECOMPRESSORS[type(log)]))
-            if _has_lone_returns(log.peek(_READ_BYTES)):
+            if has_lone_returns(log.peek(_READ_BYTES)):
                 log = io.BufferedReader(_LineFeeds(log))
         yield log
 
 
-def _has_lone_returns(head: bytes) -> bool:
-    """Whether lines end as Excel's "CSV (Macintosh)" ends them."""
-    return b"\n" not in head and b"\r" in head[:-1]
+def has_lone_returns(head: bytes) -> bool:
+    """Whether the first two lines end as Excel's "CSV (Macintosh)" ends them."""
+    return bool(_TWO_LINES_WITH_RETURNS.match(head))
 
 
 class _LineFeeds(io.RawIOBase):
