@@ -22,7 +22,7 @@ dependencies:
   - pillow>=9.1
   - polars
   - psutil
-  - pyarrow>=17
+  - pyarrow>=18
   - pydantic>=2
   - pygments
   - python-zlib-ng>=1

@@ -2,6 +2,7 @@
 
 import gzip
 import uuid
+import warnings
 
 import pandas as pd
 import pyarrow as pa
@@ -113,3 +114,39 @@ def test_skipping_is_not_advised_where_it_loses_the_clicks(tmp_path):
     with pytest.raises(ctrlab.DataError, match="the bad ones may hold all"):
         ctrlab.prepare(tmp_path / "log.csv", tmp_path / "store", dense="price", **QUICK)
     assert init(tmp_path / "log.csv")["on_bad_row"] == "error"
+
+
+@pytest.mark.parametrize("trained_on_text", [True, False])
+def test_an_encoder_follows_a_log_that_spells_its_values_otherwise(tmp_path, trained_on_text):
+    table = frame(new=cycled(True, False, False), zip=cycled(2139, 10001), level=cycled(1.0, 2.0, None))
+    logs = [as_csv(tmp_path, table.assign(zip=table["zip"].map("{:05}".format))), table]
+    first, second = logs if trained_on_text else logs[::-1]
+    store = ctrlab.prepare(first, tmp_path / "store", dense="price", **QUICK)
+    store.encoder.save(tmp_path / "encoder")
+    with warnings.catch_warnings(action="error"):
+        encoded = ctrlab.prepare(second, tmp_path / "encoded", vocab=tmp_path / "encoder", **QUICK)
+    assert encoded[:].sparse.tolist() == store[:].sparse.tolist()
+    with pytest.warns(ctrlab.DataWarning) as caught:
+        ctrlab.prepare(second, tmp_path / "day", vocab=store, **QUICK)
+    assert [str(warning.message).split()[0] for warning in caught] == ["new", "zip", "level"]
+
+
+def test_one_new_token_is_not_taken_for_another_spelling(tmp_path):
+    ctrlab.prepare(frame(zip="7"), tmp_path / "store", dense="price", **QUICK).encoder.save(tmp_path / "encoder")
+    day = frame(zip=["007", *["7"] * (ROWS - 1)])
+    encoded = ctrlab.prepare(day, tmp_path / "day", vocab=tmp_path / "encoder", **QUICK)
+    assert encoded.to_pandas()["zip"].tolist() == ["<unknown>", *["7"] * (ROWS - 1)]
+
+
+def test_a_float32_token_is_served_as_pythons_float(tmp_path):
+    table = pa.Table.from_pandas(frame()).append_column("x", pa.array(cycled(0.1, 2.7, 3), pa.float32()))
+    store = ctrlab.prepare(table, tmp_path, dense="price", **QUICK)
+    assert store.encoder(table.to_pylist()).sparse.tolist() == store[:].sparse.tolist()
+
+
+def test_lists_in_brackets_bring_a_warning_unless_commas_part_them(tmp_path):
+    log = as_csv(tmp_path, frame(tags=cycled(["a", "b"], ["c"])))
+    with pytest.warns(ctrlab.DataWarning, match="tags has lists in brackets.*the sep ','"):
+        ctrlab.prepare(log, tmp_path / "store", dense="price", lists=["tags"], **QUICK)
+    store = ctrlab.prepare(log, tmp_path / "store", dense="price", lists={"tags": {"sep": ","}}, **QUICK)
+    assert not store.manifest["warnings"] and store.to_pandas()["tags"][0] == ["a", "b"]

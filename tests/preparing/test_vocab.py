@@ -36,7 +36,7 @@ def test_a_vocabulary_of_another_log(tmp_path, store):
     )
     with pytest.warns(ctrlab.DataWarning, match="knows only 0.0%"):
         ctrlab.prepare(foreign, tmp_path / "a", vocab=store)
-    with pytest.raises(ctrlab.Error, match="has the columns"):
+    with pytest.raises(ctrlab.Error, match="Take that out of --ignore"):
         ctrlab.prepare(foreign, tmp_path / "b", vocab=store, ignore="C1")
 
 

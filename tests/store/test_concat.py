@@ -1,5 +1,7 @@
 """Joining stores that differ. test_views.py has those that are alike."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -121,3 +123,28 @@ def test_verify_reads_every_part(monday, tmp_path):
         file.write(b"\x7f")
     with pytest.raises(ctrlab.DataError, match="monday"):
         ctrlab.verify(joined.sample(3), quiet=True)
+
+
+def test_the_encoder_has_the_weight_and_the_kept_columns_of_any_part(tmp_path):
+    rows = pd.DataFrame({"click": [0, 1], "w": [3, 2], "id": ["a", "b"], "ad": ["x", "y"]})
+    first = ctrlab.prepare(rows, tmp_path / "first", weight="w", keep="id", sparse="ad")
+    with pytest.warns(ctrlab.DataWarning, match="the log lacks"):
+        second = ctrlab.prepare(rows[["click", "ad"]].assign(ad="z"), tmp_path / "second", vocab=first, extend=True)
+    encoder = ctrlab.concat([first, second]).encoder
+    encoder.save(tmp_path / "encoder")
+    for each in (encoder, pickle.loads(pickle.dumps(encoder)), ctrlab.Encoder.load(tmp_path / "encoder")):
+        assert each(rows).weight.tolist() == [3, 2] and each.description.keep == ("id",)
+
+
+def test_stores_whose_clicks_differ_are_not_joined(tmp_path):
+    rows = pd.DataFrame({"rating": [1, 3, 5], "ad": "x"})
+    first = ctrlab.prepare(rows, tmp_path / "first", label="rating", positive=">=4", sparse="ad")
+    second = ctrlab.prepare(rows, tmp_path / "second", vocab=first, positive=">=2")
+    with pytest.raises(ctrlab.UsageError, match=r"a click is >=. in one and >=. in the other"):
+        ctrlab.concat([first, second])
+
+
+def test_between_takes_a_time_from_a_batch_of_tensors(tmp_path):
+    rows = pd.DataFrame({"click": [0, 1], "ts": ["2026-03-01", "2026-03-02"], "ad": "x"})
+    store = ctrlab.prepare(rows, tmp_path, time="ts", sparse="ad")
+    assert store.between(next(iter(ctrlab.Batches(store, 2))).time.max())[:].row.tolist() == [1]

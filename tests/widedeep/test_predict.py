@@ -184,6 +184,7 @@ def test_a_scorer_takes_dicts_and_tables(run, expected):
     for rows in (dicts, pa.table(LATER)):
         np.testing.assert_allclose(scorer(rows), expected, rtol=1e-5, strict=True)
     np.testing.assert_allclose(scorer(dicts[3]), expected[3:4], rtol=1e-5, strict=True)
+    np.testing.assert_allclose(scorer(dicts[3] | {"click": "", "ts": "today"}), expected[3:4], rtol=1e-5, strict=True)
     assert scorer([]).shape == (0, 2) and scorer.label_names == ["click", "buy"]
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -113,10 +114,11 @@ def _scale_by_size(number: int) -> int | None:
     return next((scale for scale in UNITS.values() if least <= number * scale < most), None)
 
 
-def moment(name: str, value: object) -> int:
+def moment(name: str, value: Any) -> int:
     """A time that a user gives as the setting `name`: ISO text, a date, a datetime or a Unix time."""
+    is_tensor = hasattr(value, "numpy") and hasattr(value, "item")  # as one of a batch's times is
     try:
-        return parse_time(str(value))
+        return parse_time(str(value.item() if is_tensor else value))
     except BadRowError:
         raise UsageError(f"{name} must be a time such as 2026-12-19 or 2026-12-19T08:00+01:00, not {value!r}") from None
 

@@ -45,7 +45,8 @@ def data_warnings(
         if names:
             found.append(message.format(example=columns[names[0]].suspects[kind], columns=few(names, 8)))
 
-    found += spelling_warnings(description_of(contents), parsed, base)
+    found += _about_spellings(description_of(contents), parsed, columns, base)
+    found += _about_brackets(description_of(contents), columns)
     found += _about_empty_last_column(parsed[0].part.spans[0].source.layout, columns)
 
     present = sum(column.present for column in merged)
@@ -64,6 +65,32 @@ def data_warnings(
             what += f", {skipped / (rows + skipped):.0%} of the log"
         found.append(f"skipped {what}; the store's bad_rows.jsonl lists each with its line")
     return found
+
+
+def _about_spellings(
+    description: Description, parsed: list[ParsedPart], columns: dict[str, Merged], base: Vocab | None
+) -> Iterator[str]:
+    of_whole_numbers = dict(spelling_warnings(description, parsed, base))
+    for name, column in columns.items():
+        if column.other_spelling and base is not None and base.is_encoder:
+            continue
+        if name in of_whole_numbers:
+            yield of_whole_numbers[name]
+        elif column.other_spelling:
+            ours, theirs = column.other_spelling
+            yield (
+                f"{name} has tokens such as {ours} where the vocabulary has {theirs}, so they are unknown. "
+                "Write every file in one way, or give the store's saved encoder as the vocabulary."
+            )
+
+
+def _about_brackets(description: Description, columns: dict[str, Merged]) -> Iterator[str]:
+    for column in description.lists:
+        if "bracketed" in columns[column.vocab].suspects:
+            yield (
+                f"{column.name} has lists in brackets, each of which is one token, since its sep is {column.sep!r}. "
+                "Join the items by that, save the log as Parquet, or give the list the sep ','."
+            )
 
 
 def _about_constant_labels(description: Description, rows_file: Path) -> Iterator[str]:

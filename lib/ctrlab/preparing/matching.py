@@ -232,10 +232,12 @@ class Matching:
         if new and not lacking:
             self.warnings.append(f"the vocabulary knows nothing of {few(new, 8)}, so this store goes without")
         if lacking or extra:
+            chose = self._roles.sparse is not None or self._roles.lists
             raise UsageError(
                 f"the vocabulary in {base.path} has the columns {few(wanted, 8)}, but {self._found[0].path} "
-                f"{_difference('sparse', lacking, extra)}. Leave out --sparse and --lists, and give it a log of the "
-                "same kind, with the same names."
+                f"{_difference('sparse', lacking, extra)}. "
+                f"{'Leave out --sparse and --lists, and give' if chose else 'Give'} it a log of the same kind, "
+                "with the same names."
             )
         if dict(description.bins) != dict(base.description.bins) or set(description.sparse) != set(
             base.description.sparse

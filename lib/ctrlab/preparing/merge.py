@@ -16,6 +16,7 @@ from ctrlab.preparing.fingerprints import column_fingerprint
 from ctrlab.preparing.items import by_list, list_vocabularies
 from ctrlab.preparing.parts import ParsedPart, read_blocks, read_items
 from ctrlab.preparing.ranking import ranked, reordered
+from ctrlab.preparing.respelling import find_respelling
 from ctrlab.preparing.splits import AnySplit
 from ctrlab.store.checksums import file_crc
 from ctrlab.store.token_files import RARE, TokenFile, blank_tokens, column_file, read_tokens, recorded_crc, write_tokens
@@ -25,7 +26,7 @@ from ctrlab.util.native import get, kernel, prefetch, put, read_only
 
 _AHEAD = 32  # rows between a prefetch and its use
 # A spreadsheet reads the token 287e0003 as a number, and saves it as 2.87E+05.
-_SUSPECTS = {"mangled": r"^[0-9](\.[0-9]+)?E\+[0-9]+$", "spaced": "^ | $"}
+_SUSPECTS = {"mangled": r"^[0-9](\.[0-9]+)?E\+[0-9]+$", "spaced": "^ | $", "bracketed": r"^\[.*[ '\"].*\]$"}
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Merged:
     present: int = 0  # fields that hold a token
     unknown: int = 0  # those of them that got id 1
     suspects: dict[str, str] = field(default_factory=dict)  # an example of each kind
+    other_spelling: tuple[str, str] | None = None  # a token of the log, and how the vocabulary spells it
 
 
 def discount_held_out(parsed: ParsedPart, split: AnySplit) -> None:
@@ -86,14 +88,16 @@ def discount_held_out(parsed: ParsedPart, split: AnySplit) -> None:
 
 def merge_column(column: int, parts: list[ParsedPart], all_rules: list[Rules], folder: Path, sync: bool) -> Merged:
     rules = all_rules[column]
+    other_spelling = None
     if rules.base and not rules.extend:
-        _use_base(column, parts, rules.base, rules.buckets, folder)
+        other_spelling = _use_base(column, parts, rules.base, rules.buckets, folder)
     elif rules.buckets:
         _hash_into_buckets(column, parts, rules.buckets, rules.base, folder)
     else:
         _number_by_count(column, parts, rules, folder)
 
     merged = as_written(column, folder, sync)
+    merged.other_spelling = other_spelling
     for parsed in parts:
         tokens, counts = read_tokens(parsed.token_file(column))
         merged.present += int(counts[1:].sum())
@@ -130,7 +134,10 @@ def _part_tokens(parsed: ParsedPart, column: int) -> pa.Array:
     return tokens
 
 
-def _use_base(column: int, parts: list[ParsedPart], base: Base, buckets: int | None, folder: Path) -> None:
+def _use_base(
+    column: int, parts: list[ParsedPart], base: Base, buckets: int | None, folder: Path
+) -> tuple[str, str] | None:
+    """Returns the column's `other_spelling`, if any. An encoder follows it, as it does for served values."""
     for kind in ("", RARE):
         file = column_file(base.folder, column, kind)
         if base.is_encoder and recorded_crc(base.crcs, file) is None:
@@ -143,6 +150,11 @@ def _use_base(column: int, parts: list[ParsedPart], base: Base, buckets: int | N
     known = Column("", None if buckets else file, buckets, recorded_crc(base.crcs, file))
     for parsed in parts:
         parsed.save(f"ids-{column}", known.encode(_part_tokens(parsed, column)))
+    respelling = None if buckets else find_respelling(column, parts, known)
+    if respelling and base.is_encoder:
+        for parsed, ids in zip(parts, respelling.ids, strict=True):
+            parsed.save(f"ids-{column}", ids)
+    return respelling.example if respelling else None
 
 
 def _hash_into_buckets(column: int, parts: list[ParsedPart], buckets: int, base: Base | None, folder: Path) -> None:

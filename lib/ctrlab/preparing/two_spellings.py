@@ -17,7 +17,10 @@ _SAMPLED = 300
 _NEARLY_ALL = 0.8  # versions such as 10, 10.0 and 10.1 are left alone
 
 
-def spelling_warnings(description: Description, parsed: list[ParsedPart], base: Vocab | None) -> Iterator[str]:
+def spelling_warnings(
+    description: Description, parsed: list[ParsedPart], base: Vocab | None
+) -> Iterator[tuple[str, str]]:
+    """Each with its column."""
     bins = description.sparse_names[len(description.sparse) :]
     for column, name in enumerate(description.vocabularies):
         in_log = set() if name in bins else _in_log(parsed, column)
@@ -28,7 +31,7 @@ def spelling_warnings(description: Description, parsed: list[ParsedPart], base: 
             known = _whole_numbers(base[name].tokens[RESERVED:]) or set()
         floats = {token for token in in_log | known if "." in token}
         if floats and len(floats) < len(in_log | known):
-            yield _message(name, min(floats), in_log, known)
+            yield name, _message(name, min(floats), in_log, known)
 
 
 def _in_log(parsed: list[ParsedPart], column: int) -> set[str]:

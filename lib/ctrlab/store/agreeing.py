@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def require_columns_of(latest: "Store", part: "Store") -> None:
+    _require_same_clicks(latest, part)
     ours = _roles(latest.description)
     for role, names in _roles(part.description).items():
         if names != ours[role]:
@@ -22,6 +23,16 @@ def require_columns_of(latest: "Store", part: "Store") -> None:
                 f"{part.path} and {latest.path} cannot be joined, as they differ in their {role}: {difference}. "
                 f"{_remedy(latest, part)}"
             )
+
+
+def _require_same_clicks(latest: "Store", part: "Store") -> None:
+    ours = latest.description.positive
+    theirs = part.description.positive
+    if ours and theirs and ours != theirs:
+        raise UsageError(
+            f"{part.path} and {latest.path} cannot be joined, as a click is {theirs} in one and {ours} in the other. "
+            "Prepare both with one positive."
+        )
 
 
 def _only_in(store: "Store", names: list[str], others: list[str]) -> str | None:

@@ -18,6 +18,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from ctrlab.errors import DataError, UsageError
+from ctrlab.logs.description import Description
 from ctrlab.logs.keys import Keys
 from ctrlab.logs.tokens import Bytes, Ids, TokenTable, Words, string_buffers
 from ctrlab.store.manifest import Manifest, column_setting, damaged, description_of, open_current
@@ -214,10 +215,22 @@ class Vocab(Shown, Mapping[str, Column]):
         for name in names:
             if name not in self._stored:
                 raise UnknownColumnError(f"the vocabulary has no column {name!r}: it has {', '.join(self._stored)}")
-        selected = object.__new__(Vocab)  # copy.copy would go through `__reduce__`, and open the files again
-        vars(selected).update(vars(self))
+        selected = self._copy()
         selected._columns = {name: self._stored[name] for name in names}
         return selected
+
+    def described_as(self, description: Description) -> "Vocab":
+        """With the same features, and other labels, time, weight or kept columns. A pickle does not keep those."""
+        described = self._copy()
+        described.manifest = self.manifest | {"description": description.to_json()}
+        described.description = description
+        described.encoders = {}
+        return described
+
+    def _copy(self) -> "Vocab":
+        other = object.__new__(Vocab)  # copy.copy would go through `__reduce__`, and open the files again
+        vars(other).update(vars(self))
+        return other
 
     def __getitem__(self, name: str) -> Column:
         if name in self._lists:

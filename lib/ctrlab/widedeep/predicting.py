@@ -105,7 +105,7 @@ def _for_scoring(vocab: Vocab) -> Vocab:
     # Columns without names shift in a log that lacks the labels, and are then matched by knowing where those were.
     if not all(map(str.isdecimal, vocab.log_columns)):
         description = replace(description, labels=(), positive=None)
-    return Vocab(vocab.path, vocab.manifest | {"description": description.to_json()})
+    return vocab.described_as(description)
 
 
 def _score_names(model: WideDeep, kept: tuple[str, ...]) -> list[str]:

@@ -21,10 +21,14 @@ class Scorer:
     def __init__(self, run: PathLike, store: Store | PathLike | None = None) -> None:
         self.model, self.encoder = load_with_encoder(run, store)
         self.label_names = list(self.model.fields.schema.labels or self.encoder.label_names[:1])
+        self._encode_features = self.encoder.of_features()
 
     def __call__(self, rows: Any) -> NDArray[np.float32]:
-        """Each row's probability of a click, or [rows, labels] for several. It takes whatever an `Encoder` does."""
-        batch = self.encoder(rows)
+        """Each row's probability of a click, or [rows, labels] for several.
+
+        It takes whatever an `Encoder` does, and passes over the labels, the weight and the time.
+        """
+        batch = self._encode_features(rows)
         batch = batch._replace(dense=np.require(batch.dense, np.float32, ["C", "W"]))
         signed_log(batch.dense.reshape(-1))
         probabilities = probabilities_of(self.model, batch)

@@ -60,8 +60,13 @@ class Encoder:
         """Whole or not at all, in place of any encoder that is there."""
         write_encoder(local_path(folder), self.vocab, asdict(self._reading))
 
+    def of_features(self) -> Self:
+        """One that passes over the labels, the weight and the time."""
+        features = _without_absent_roles(self.vocab.description, frozenset())
+        return type(self)(self.vocab.described_as(features), self._reading)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.vocab, self._reading)
+        return _unpickled, (self.vocab, self.vocab.description, self._reading)
 
     def __repr__(self) -> str:
         return f"Encoder({replace(self.description, keep=())})"
@@ -179,14 +184,20 @@ class Encoder:
         return ids
 
 
+def _unpickled(vocab: Vocab, description: Description, reading: Reading) -> Encoder:
+    return Encoder(vocab.described_as(description), reading)
+
+
 def encoder_of(vocab: Vocab, description: Description, gives_events: bool) -> Encoder:
     """For a store, whose vocabulary keeps it: each `store.encoder` then finds the tables that an earlier one built."""
     decimal_comma = vocab.manifest["sources"][0]["layout"]["delimiter"] == ";"
     is_plain = description != vocab.description and description == vocab.description.plain
     reading = Reading(gives_events, is_plain, decimal_comma)
-    if reading not in vocab.encoders:
-        vocab.encoders[reading] = Encoder(vocab, reading)
-    return cast(Encoder, vocab.encoders[reading])
+    if (reading, description) not in vocab.encoders:
+        # Joined stores may have a weight or kept columns that the latest of them lacks.
+        is_own = is_plain or description == vocab.description
+        vocab.encoders[reading, description] = Encoder(vocab if is_own else vocab.described_as(description), reading)
+    return cast(Encoder, vocab.encoders[reading, description])
 
 
 def _only(description: Description, names: frozenset[str]) -> Description:

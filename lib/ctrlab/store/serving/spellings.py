@@ -2,7 +2,7 @@
 
 pandas writes `11.0` and `True`, Spark `1.0047882E7`, and people `007`. They come back as numbers and booleans, whose
 *usual* spellings are `11`, `true`, `10047882` and `7`. Where a vocabulary lacks the usual spelling, the value stands
-for a common token that reads as it. Text is never respelled.
+for a common token that reads as it, as does a float32 that Python has widened. Served text is never respelled.
 """
 
 import numpy as np
@@ -18,6 +18,8 @@ _TRUTH = r"(?i)^(true|false)$"
 _PADDED_INTEGER = r"^(\+\d+|-?0\d+|-0|[+-]?\d+\.0*)$"
 _DIGITS_THAT_COUNT = r"^(?:\+?(-?)0*([1-9]\d*)|[+-]?0*(0))(?:\.0*)?$"  # of such an integer
 _FRACTION = r"^[+-]?(\d*\.\d*[1-9]\d*|\d+(\.\d*[eE][+-]?|[eE][+-])\d{1,2})$"  # 12e34 is more likely a hash
+_UNUSUAL = f"{_PADDED_INTEGER}|{_FRACTION}|{_TRUTH}"
+_INTEGER = r"^-?\d+$"
 
 
 class Spellings:
@@ -27,6 +29,10 @@ class Spellings:
         if column.buckets:
             return
         tokens, usual = _with_usual_spellings(column.tokens)
+        fractions = _matching(tokens, _FRACTION)
+        widened = fractions.cast(pa.float64()).cast(pa.float32(), safe=False).cast(pa.float64())
+        tokens = pa.concat_arrays([tokens, fractions])
+        usual = pa.concat_arrays([usual, as_text(widened)])
         lacking = arrow_integers(np.flatnonzero(column.encode(usual) == UNKNOWN))
         _, firsts = np.unique(self._table.add_strings(usual.take(lacking)), return_index=True)
         self._tokens = pa.concat_arrays([self._tokens, tokens.take(lacking).take(arrow_integers(firsts))])
@@ -37,18 +43,30 @@ class Spellings:
 
     def respelled(self, values: pa.Array) -> pa.Array:
         """Numbers or booleans, as text."""
-        usual = as_text(values).fill_null("")
+        return self.of_usual(as_text(values).fill_null(""))
+
+    def of_usual(self, usual: pa.Array) -> pa.Array:
         ids = arrow_integers(self._table.find_strings(usual, 0).astype(np.int64))
         return pc.coalesce(self._tokens.take(ids), usual)
 
 
+def may_be_values(tokens: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(tokens, f"{_INTEGER}|{_UNUSUAL}")
+
+
+def usual_spellings(tokens: pa.Array) -> pa.Array:
+    unusual, usual = _with_usual_spellings(tokens)
+    return pc.coalesce(usual.take(pc.index_in(tokens, unusual)), tokens)
+
+
+def _matching(tokens: pa.Array, pattern: str) -> pa.Array:
+    return tokens.filter(pc.match_substring_regex(tokens, pattern))
+
+
 def _with_usual_spellings(tokens: pa.Array) -> tuple[pa.Array, pa.Array]:
     """Those that may spell a value unusually, in their order within each kind."""
-    candidates = tokens.filter(pc.match_substring_regex(tokens, f"{_PADDED_INTEGER}|{_FRACTION}|{_TRUTH}"))
-    truths, integers, fractions = (
-        candidates.filter(pc.match_substring_regex(candidates, pattern))
-        for pattern in (_TRUTH, _PADDED_INTEGER, _FRACTION)
-    )
+    candidates = _matching(tokens, _UNUSUAL)
+    truths, integers, fractions = (_matching(candidates, pattern) for pattern in (_TRUTH, _PADDED_INTEGER, _FRACTION))
     usual = [
         pc.ascii_lower(truths),
         pc.replace_substring_regex(integers, _DIGITS_THAT_COUNT, r"\1\2\3"),
