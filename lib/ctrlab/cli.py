@@ -194,7 +194,8 @@ def _describe(store: "ctrlab.Store") -> str:
         if store.manifest[kind]:
             rows.append(f"{store.manifest[kind]:,} {kind}")
     columns = f"{len(store.dense_names)} dense and {len(store.sparse_names)} sparse columns"
-    return f"{', '.join(rows)}; {columns} with {sum(store.vocab.sizes):,} ids"
+    ids = sum(len(store.vocab[name]) for name in store.description.vocabularies)
+    return f"{', '.join(rows)}; {columns} with {ids:,} ids"
 
 
 def _cluster(address: str) -> Any:

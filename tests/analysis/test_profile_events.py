@@ -107,7 +107,7 @@ def test_neither_threads_nor_blocks_change_a_profile(store, monkeypatch):
 
 
 def test_the_default_period_suits_the_rows(store, capsys):
-    views = [store, store.between("2026-03-06"), store.between("2026-03-08 22:00"), store.plain(), store.sample(1)]
+    views = [store, store.between("2026-03-08"), store.between("2026-03-08 22:00"), store.plain(), store.sample(1)]
     assert [ctrlab.profile(view).by for view in views] == ["day", "hour", 1, 1, 1]
     assert main(["profile", str(store.path), "--by", "hour"]) == 0
     assert "hour by hour" in capsys.readouterr().out
@@ -266,3 +266,58 @@ def test_one_cause_in_columns_that_go_together_is_one_alert(tmp_path):
     store = log.prepare(tmp_path)
     assert alerts_of(store) == [("leak", "after", None), ("renamed", "item", 4), ("duplicate", "labels", None)]
     assert messages_of(store)[1].endswith("The same goes for `history`.")
+
+
+@pytest.mark.parametrize("share", [0.05, 0.6])
+def test_any_share_of_default_times_is_stray(tmp_path, share):
+    is_default = np.random.default_rng(0).random(len(WEEK.rows)) < share
+    rows = WEEK.rows.assign(ts=WEEK.rows["ts"].mask(is_default, pd.Timestamp(0)))
+    found = ctrlab.profile(week(rows).prepare(tmp_path))
+    assert found.by == "day" and found.alerts.set_index("kind").loc["stray_times", "serious"]
+
+
+@pytest.mark.parametrize("default", ["web", "unknown"])
+def test_a_token_may_be_stuck_too(tmp_path, default):
+    rows = WEEK.rows.assign(device=WEEK.rows["device"].mask(WEEK.rows["period"] >= 4, default))
+    assert alerts_of(week(rows).prepare(tmp_path)) == [("vanishes", "device", 4)]
+
+
+def test_a_trickle_of_rows_is_a_gap(tmp_path):
+    rows = timed_log(0, 15_000, 5, calm=True).rows
+    is_lost = rows["ts"].between("2026-03-04 10:00", "2026-03-04 16:00") & (rows.index % 40 > 0)
+    (alert,) = ctrlab.profile(week(rows[~is_lost]).prepare(tmp_path)).alerts.itertuples()
+    assert alert.kind == "gap" and "almost no rows from 2026-03-04 10:00 to 16:00 UTC" in alert.message
+
+
+def test_a_new_spelling_is_named_before_the_old_one_has_gone(tmp_path):
+    is_new = WEEK.rows["ts"] >= "2026-03-08 12:00"
+    rows = WEEK.rows.assign(device=WEEK.rows["device"].mask(is_new, WEEK.rows["device"].str.upper()))
+    assert alerts_of(week(rows).prepare(tmp_path)) == [("renamed", "device", 6)]
+
+
+@pytest.mark.parametrize("factor", [0, 100])
+def test_weights_that_jump_are_named(tmp_path, factor):
+    rows = WEEK.rows.assign(weight=WEEK.rows["weight"].mask(WEEK.rows["period"] == 4, factor * WEEK.rows["weight"]))
+    assert alerts_of(week(rows, weight="weight").prepare(tmp_path)) == [("unit", "weight", 4)]
+
+
+def test_weights_that_undo_a_new_rate_of_sampling_are_not(tmp_path):
+    is_late = WEEK.rows["period"] >= 4
+    rows = WEEK.rows.assign(weight=np.where(is_late, 4.0, 1.0))[~is_late | (WEEK.rows.index % 4 == 0)]
+    assert alerts_of(week(rows, weight="weight").prepare(tmp_path)) == []
+
+
+def test_a_few_days_of_long_visits_go_by_day(tmp_path):
+    rows = WEEK.rows[WEEK.rows["period"] < 3]
+    alike = ["user_id", "device", "history"]
+    rows = rows.assign(**{name: rows[name].to_numpy()[rows.index // 15 * 15] for name in alike})
+    found = ctrlab.profile(week(rows).prepare(tmp_path))
+    assert found.by == "day" and found.alerts.empty
+
+
+def test_a_short_log_is_called_so_and_has_no_leak_by_rank(tmp_path, capsys):
+    rows = WEEK.rows[:100].assign(click=[0, 1] * 50, price=[1.0, 2.0, 1.5, 2.5, 0.5, 3.0, 1.2, 2.2, 0.7, 2.7] * 10)
+    store = week(rows).prepare(tmp_path)
+    assert main(["profile", str(store.path)]) == 0
+    printed = capsys.readouterr().out
+    assert "too short for most checks" in printed and "ranks a click" not in printed

@@ -65,7 +65,7 @@ def test_accuracy_overrules_coverage_and_unfit_columns_are_left_out(pricing, log
     ("measurements", "given", "settings", "replaced"),
     [
         ({"09_what_if": priced(buckets=64)}, ["split", "min_count"], {"buckets": 64}, ["min_count"]),
-        ({"09_what_if": priced()}, ["min_count"], {"split": "8:1:1", "split_by": "time"}, []),
+        ({"09_what_if": priced()}, ["min_count"], {"split": "8:1:1", "split_by": "time"}, ["min_count"]),
         ({"09_what_if": priced(), "01_segment": SPLIT}, [], SPLIT["values"], []),
         ({"02_word2id": COVERAGE, "01_segment": SPLIT}, ["split", "buckets"], {}, []),
     ],
@@ -144,7 +144,7 @@ def test_the_front_page_goes_from_the_log_to_the_machine_and_is_there_early(fron
     page = Path("report/index.html").read_text()
     of_the_log = ["<h1>&lt;Week&gt; 51", "Your step (a:b) failed", "2,000 rows", "Fault 0 in <code>&lt;b&gt;", "2 more"]
     decisions = ["Leave out <code>dwell", "Do &lt;this&gt;", "priced alone", "Not that"]
-    command = ["ctrlab prepare log.csv", "does not mend", "random 25%", "weight of 4 ", "latest 50%"]
+    command = ["ctrlab prepare log.csv", "does not mend", "random 25%", "4 times in the loss", "latest 50%"]
     studies = ["It waits. Change it.", "Found by 01", "go by <a", "Found by 05", "Other studies", "Found by 07"]
     places = [page.index(text) for text in [*of_the_log, *decisions, *command, *studies, "Found by 08"]]
     assert places == sorted(places) and "Still to run" not in page

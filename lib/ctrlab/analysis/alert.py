@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+FEWEST_ROWS = 200  # to say what a column is like
+
 # From the most serious, among alerts that are equally `serious`.
 KINDS = (
     "leak", "row_id", "vanishes", "appears", "gap", "unit", "renamed", "missing", "length", "repeated_rows",

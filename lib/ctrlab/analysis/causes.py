@@ -8,7 +8,14 @@ from ctrlab.analysis.column_alerts import column_alerts, unknown_alert
 from ctrlab.analysis.counting import Counted
 from ctrlab.analysis.label_alerts import label_alerts
 from ctrlab.analysis.list_tally import ListTally
-from ctrlab.analysis.period_alerts import length_alerts, missing_alerts, stuck_alerts, unit_alerts
+from ctrlab.analysis.period_alerts import (
+    length_alerts,
+    missing_alerts,
+    stuck_alerts,
+    stuck_token_alerts,
+    unit_alerts,
+    weight_alerts,
+)
 from ctrlab.analysis.repeat_alerts import repeat_alerts
 from ctrlab.analysis.tallies import NumberTally, Tally
 from ctrlab.analysis.token_alerts import renaming_alerts
@@ -23,6 +30,7 @@ def find_alerts(counted: Counted) -> list[Alert]:
     alerts += repeats
     alerts += volume_alerts(counted, {alert.period for alert in repeats})
     alerts += label_alerts(counted)
+    alerts += weight_alerts(counted)
     over_time = _joined([alert for tally in kept for alert in _over_time(counted, tally)], len(kept))
     return alerts + _once_for_a_vocabulary(counted, over_time)
 
@@ -34,6 +42,8 @@ def _over_time(counted: Counted, tally: Tally) -> list[Alert]:
         explained = {alert.period for alert in stuck}  # a default replaces missing values too, and has its own scale
         return stuck + [alert for alert in [*alerts, *unit_alerts(counted, tally)] if alert.period not in explained]
     alerts += renaming_alerts(counted, tally)
+    if stuck := list(stuck_token_alerts(counted, tally)):
+        return stuck + [alert for alert in alerts if alert.kind == "appears"]
     if isinstance(tally, ListTally):  # a new separator makes new tokens too
         explained = {alert.period for alert in alerts}
         alerts += [alert for alert in length_alerts(counted, tally) if alert.period not in explained]

@@ -1,6 +1,6 @@
 """The days or hours of a log, in UTC, from its first row's to its last row's.
 
-A few rows may have times far from all the others, as a default of 1970 is. These *strays* get one period at that end,
+Some rows may have times far from all the others, as a default of 1970 is. These *strays* get one period at that end,
 so that the years between are no periods.
 """
 
@@ -21,6 +21,7 @@ _HOUR = 3600 * 10**6  # microseconds
 _SAMPLED_ROWS = 1 << 16
 _MOST_STRAYS = 0.02  # of the rows, at each end
 _NEAREST_STRAY = 30 * 24  # hours from the others, or as long as those last if that is more
+_ERA = 5 * 365 * 24  # hours without a row, beyond which any number of rows are strays
 
 Hours = NDArray[np.int32]  # since 1970
 
@@ -41,6 +42,14 @@ def hours_of(store: Store) -> tuple[Hours, int, int]:
     return hours, min(extremes), max(extremes)
 
 
+def _without_other_eras(hours: Hours) -> Hours:
+    """The log's own era is the one with the most hours that have rows."""
+    distinct = np.unique(hours)
+    eras = np.split(distinct, np.flatnonzero(np.diff(distinct) > _ERA) + 1)
+    own = max(reversed(eras), key=len)
+    return hours[(hours >= own[0]) & (hours <= own[-1])]
+
+
 @dataclass(frozen=True)
 class Clock:
     unit: str
@@ -54,7 +63,7 @@ class Clock:
     @classmethod
     def of(cls, hours: Hours, earliest: int, latest: int) -> Self:
         """By the hour."""
-        sample = hours[:: len(hours) // _SAMPLED_ROWS + 1]
+        sample = _without_other_eras(hours[:: len(hours) // _SAMPLED_ROWS + 1])
         low, high = np.quantile(sample, [_MOST_STRAYS, 1 - _MOST_STRAYS], method="nearest").tolist()
         reach = max(high - low, _NEAREST_STRAY)
         first = int(hours.min(where=hours >= low - reach, initial=low))

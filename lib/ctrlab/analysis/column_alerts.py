@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ctrlab.analysis.alert import Alert, named, percent
+from ctrlab.analysis.alert import FEWEST_ROWS, Alert, named, percent
 from ctrlab.analysis.counting import Counted
 from ctrlab.analysis.leaks import leak_alert
 from ctrlab.analysis.list_tally import ListTally
@@ -17,7 +17,6 @@ from ctrlab.store.vocab import MISSING, RESERVED, UNKNOWN
 from ctrlab.util.files import digest
 from ctrlab.util.splitmix import GOLDEN
 
-FEWEST_ROWS = 200  # to say what a column is like
 _ROWS_AT_ONCE = 1 << 16
 
 

@@ -6,6 +6,7 @@ import textwrap
 
 import pandas as pd
 
+from ctrlab.analysis.alert import FEWEST_ROWS
 from ctrlab.analysis.profiling import Profile, profile
 from ctrlab.errors import DataError
 from ctrlab.store import Store
@@ -43,7 +44,7 @@ def _columns(found: Profile) -> str:
     return pd.DataFrame(cells, names).to_string()
 
 
-def _alerts(found: Profile) -> str:
+def _alerts(found: Profile, rows: int) -> str:
     width = min(shutil.get_terminal_size().columns, 120)
     lines = []
     for alert in found.alerts.itertuples():
@@ -51,6 +52,8 @@ def _alerts(found: Profile) -> str:
         lines += textwrap.wrap(
             mark + str(alert.message), width, subsequent_indent=" " * len(mark), break_on_hyphens=False
         )
+    if rows < FEWEST_ROWS:
+        lines.append(f"The log is too short for most checks: they take {FEWEST_ROWS} rows.")
     return "\n".join(lines) or "No alerts."
 
 
@@ -65,7 +68,8 @@ def main(argv: list[str]) -> None:
     store = Store(args.store)
     found = profile(store, args.by, threads=args.threads)
     periods = _in_words(found.by)
-    print(f"{args.store}: {len(store):,} rows, profiled {periods}", _columns(found), _alerts(found), sep="\n\n")
+    heading = f"{args.store}: {len(store):,} rows, profiled {periods}"
+    print(heading, _columns(found), _alerts(found, len(store)), sep="\n\n")
     serious = found.alerts["serious"].sum()
     if args.strict and serious:
         raise DataError(f"{args.store} has {serious} serious alert{'s' if serious > 1 else ''}.")

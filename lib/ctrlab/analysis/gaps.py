@@ -1,4 +1,4 @@
-"""Finding the hours in which a log has no rows, and should have had some.
+"""Finding the hours in which a log has no rows, or almost none, and should have had many.
 
 They are looked for by the hour even where a period is a day, which would hide a short outage. Hours are no gap if the
 log rests then every day or every week, or has so few rows, or has them in such bursts, that chance explains it.
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ctrlab.analysis.changes import Floats, runs_of
+from ctrlab.analysis.changes import Flags, Floats, runs_of
 from ctrlab.analysis.tallies import Counts
 
 _DAY = 24
@@ -16,6 +16,7 @@ _WEEK = 7 * _DAY
 _NEAR = 3 * _DAY  # the hours on each side that show what to expect
 _FEWEST_BURSTS = 15  # that a gap should have had
 _LARGEST_BURST = 100  # rows
+_TRICKLE = 0.1  # of an hour's usual rows
 _MANY_RUNS = 10  # of empty hours, from which on they are the log's nature
 
 
@@ -27,12 +28,21 @@ class Gap:
 
 
 def find_gaps(rows_by_hour: Counts) -> list[Gap]:
-    gaps = [_gap(rows_by_hour, start, stop) for start, stop in runs_of(rows_by_hour == 0)]
+    gaps = [_gap(rows_by_hour, start, stop) for start, stop in runs_of(_are_empty(rows_by_hour))]
     expected = [gap.rows for gap in gaps if gap.rows]
     fewest = _FEWEST_BURSTS * burst_size(rows_by_hour)
     if len(expected) >= _MANY_RUNS:
         fewest = max(fewest, min(8 * float(np.quantile(expected, 0.75)), _FEWEST_BURSTS * _LARGEST_BURST))
     return [gap for gap in gaps if gap.rows >= fewest and not _comes_weekly(rows_by_hour, gap)]
+
+
+def _are_empty(rows: Counts) -> Flags:
+    """Or nearly so, beside the same hour of the day before and of the day after. The log's ends may be cut."""
+    padded = np.pad(rows.astype(float), _DAY, constant_values=np.nan)
+    usual = np.fmin(padded[: -2 * _DAY], padded[2 * _DAY :])
+    is_trickle = (rows < _TRICKLE * usual) & (usual >= 3 * _FEWEST_BURSTS * burst_size(rows))
+    is_trickle[[0, -1]] = False
+    return (rows == 0) | is_trickle
 
 
 def burst_size(rows: Counts) -> float:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ctrlab.analysis.alert import Alert, named, percent
+from ctrlab.analysis.alert import FEWEST_ROWS, Alert, named, percent
 from ctrlab.analysis.counting import Counted
 from ctrlab.analysis.list_tally import ListTally
 from ctrlab.analysis.tallies import HELD_OUT, Counts, NumberTally, Tally, TokenTally
@@ -127,6 +127,8 @@ def _by_holding_the_row(counted: Counted, tally: Tally) -> str:
 
 def _by_rank(counted: Counted, tally: Tally) -> str:
     rows = len(counted.store)
+    if rows < FEWEST_ROWS:  # they may be of a few requests, which any column tells apart
+        return ""
     if isinstance(tally, TokenTally) and counted.repeats.rows.sum() > rows / 10 and tally.new.sum() > rows / 20:
         return ""  # a rare token would be scored by a copy of its own row
     fewest = counted.cells.sum(axis=0)[HELD_OUT:].min()

@@ -1,20 +1,21 @@
-"""Alerts about a column in a stretch of periods: its missing values, its unit, or the length of its lists."""
+"""Alerts about a column in a stretch of periods: it is missing or stuck, or its unit or its lists' length changes."""
 
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from ctrlab.analysis.alert import Alert, named, percent
-from ctrlab.analysis.changes import Floats, against, pooled, runs_of
+from ctrlab.analysis.alert import FEWEST_ROWS, Alert, named, percent
+from ctrlab.analysis.changes import Flags, Floats, against, pooled, runs_of
 from ctrlab.analysis.counting import Counted
 from ctrlab.analysis.list_tally import ListTally
-from ctrlab.analysis.tallies import Counts, NumberTally, Tally
-from ctrlab.store.vocab import MISSING
+from ctrlab.analysis.tallies import Counts, NumberTally, Tally, TokenTally
+from ctrlab.store.vocab import MISSING, UNKNOWN
 
 # The least changes that are worth an alert.
 _UNIT_FACTOR = 1.5  # a mile is 1.6 kilometres
 _LENGTH_FACTOR = 1.5
+_WEIGHT_FACTOR = 3
 _MISSING_POINTS = 0.05
 _MISSING_ANGLE = 0.2  # from 3% to 7%, or from 45% to 55%
 
@@ -69,7 +70,7 @@ def stuck_alerts(counted: Counted, tally: NumberTally) -> Iterator[Alert]:
     least, most, _ = tally.extremes.T
     filled = tally.classes[:, MISSING + 1 :]
     counts = filled.sum(axis=1)
-    is_stuck = (least == most) & (counts >= _FEWEST_VALUES)
+    is_stuck = (least == most) & _can_vary(counted, counts)
     varied = filled[least < most]
     runs = runs_of(is_stuck)
     if not 1 <= len(runs) <= 3 or len(set(least[is_stuck])) > 1 or np.count_nonzero(varied.sum(axis=0)) < 3:
@@ -82,6 +83,53 @@ def stuck_alerts(counted: Counted, tally: NumberTally) -> Iterator[Alert]:
                 f"varies {'before' if start else 'afterwards'}. That may be a default, given when its source is broken."
             )
             yield Alert(tally.name, start, "vanishes", True, message)
+
+
+def stuck_token_alerts(counted: Counted, tally: TokenTally) -> Iterator[Alert]:
+    """A column that begins with one token may simply have grown."""
+    filled = tally.classes[:, UNKNOWN:]
+    counts = filled.sum(axis=1)
+    is_stuck = (tally.distinct == 1) & (tally.classes[:, UNKNOWN] == 0) & _can_vary(counted, counts)
+    varied = filled[tally.distinct > 1]
+    runs = runs_of(is_stuck)
+    if not 1 <= len(runs) <= 3 or len(set(filled[is_stuck].argmax(axis=1))) > 1 or len(varied) < 2:
+        return
+    unusual_share = np.median(1 - varied[:, 1:-1].max(axis=1, initial=0) / varied.sum(axis=1))
+    for start, stop in runs:
+        if (tally.distinct[:start] > 1).sum() >= 2 and unusual_share * counts[start:stop].sum() >= 3 * _FEWEST_VALUES:
+            message = (
+                f"{named(tally.name)} has only one value {counted.periods.phrase(start, stop)}, and varies before. "
+                "That may be a default, given when its source is broken."
+            )
+            yield Alert(tally.name, start, "vanishes", True, message)
+
+
+def _can_vary(counted: Counted, counts: Counts) -> Flags:
+    """The hour of the day cannot, in a day that has only begun."""
+    clock = counted.periods.clock
+    return (counts >= _FEWEST_VALUES) & (clock.coverage > 0.25 if clock else True)
+
+
+def weight_alerts(counted: Counted) -> Iterator[Alert]:
+    """A new rate of sampling changes the mean weight too, but leaves the sum."""
+    name = counted.store.description.weight
+    sums = counted.labels.totals
+    if not name or not sums.any():
+        return
+    sizes = np.where(counted.periods.sizes >= FEWEST_ROWS, counted.periods.sizes, np.nan)
+    least = math.log(_WEIGHT_FACTOR)
+    floor = sums.max() * 1e-9  # for a logarithm
+    for episode in counted.periods.episodes(np.log(np.maximum(sums, floor) / sizes), 4 / sizes, least):
+        during, usual = pooled(sums, counted.periods.sizes, episode)
+        of_means = math.log(max(during / max(usual, floor), 1e-9))
+        of_sums = math.log(max(np.median(sums[episode.during]), floor) / max(np.median(sums[episode.usual]), floor))
+        if abs(of_means) >= least and of_sums / of_means > 0.75:
+            message = (
+                f"The weight {named(name)} is {during:.3g} on average "
+                f"{counted.periods.phrase(episode.start, episode.stop)}, {against(episode, f'{usual:.3g}')}, and the "
+                "number of rows does not make up for it. Training counts those rows accordingly."
+            )
+            yield Alert(name, episode.start, "unit", True, message)
 
 
 def _means(sums: Floats) -> tuple[Floats, Floats]:

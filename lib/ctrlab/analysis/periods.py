@@ -144,9 +144,7 @@ def _by_time(store: Store, unit: str | None) -> Periods | None:
         return None
     hours, earliest, latest = hours_of(store)
     by_hour = Clock.of(hours, earliest, latest)
-    clocks = (replace(by_hour, unit=each) for each in ([unit] if unit else HOURS_IN))
-    suited = (each for each in clocks if len(each.proper) >= _FEWEST_DAYS_OR_HOURS and len(each) <= MOST_PERIODS)
-    clock = next(clocks if unit else suited, None)
+    clock = replace(by_hour, unit=unit) if unit else _suited(by_hour, len(store))
     if clock is None:
         return None
     if len(clock) > MOST_PERIODS:
@@ -162,6 +160,16 @@ def _by_time(store: Store, unit: str | None) -> Periods | None:
         period_of_row.sort(kind="stable")
     edges = np.searchsorted(period_of_row, np.arange(len(clock) + 1, dtype=np.uint16))
     return Periods(clock.unit, clock.names(), edges, order, clock)
+
+
+def _suited(by_hour: Clock, rows: int) -> Clock | None:
+    """An hour of a small log holds a few visits, and so differs from the next in every way."""
+    by_day = replace(by_hour, unit="day")
+    hours = len(by_hour.proper)
+    has_thin_hours = hours >= 2 * HOURS_IN["day"] and rows < _FEWEST_ROWS_IN_A_RUN * hours
+    if len(by_day.proper) >= _FEWEST_DAYS_OR_HOURS or has_thin_hours:
+        return by_day if len(by_day) <= MOST_PERIODS else None
+    return by_hour if hours >= _FEWEST_DAYS_OR_HOURS else None
 
 
 def _default_without_time(store: Store) -> str | int:

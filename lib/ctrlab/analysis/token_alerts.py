@@ -38,9 +38,10 @@ def renaming_alerts(counted: Counted, tally: TokenTally) -> Iterator[Alert]:
         return
     shares = tally.classes[periods, :-1] / filled[periods, None]
     shares[:, MISSING] = 0
-    ends = _ends(shares, filled[periods])
+    rows = (counted.periods.sizes - tally.classes[:, MISSING])[periods]  # the items of one list are no more evidence
+    ends = _ends(shares, rows)
     ends[:, UNKNOWN] = 0
-    beginnings = np.roll(_ends(shares[::-1], filled[periods][::-1])[::-1], 1, axis=0)
+    beginnings = np.roll(_ends(shares[::-1], rows[::-1])[::-1], 1, axis=0)
     earlier = np.cumsum(shares, axis=0) - shares
     beginnings *= earlier < beginnings / 5  # a token that comes back is no new name
     tokens = _tokens(counted, tally) if beginnings.any() else []
@@ -56,7 +57,7 @@ def renaming_alerts(counted: Counted, tally: TokenTally) -> Iterator[Alert]:
         yield Alert(tally.name, period, "renamed", True, message)
         return
     reported = set()
-    for renaming in _renamings(tally, tokens, ends, beginnings):
+    for renaming in [*_renamings(tally, tokens, ends, beginnings), *_respellings(tally, tokens, earlier, beginnings)]:
         if renaming.place in reported:
             continue
         reported.add(renaming.place)
@@ -117,8 +118,7 @@ def _renamings(
     tally: TokenTally, tokens: list[str], ends: NDArray[np.float64], beginnings: NDArray[np.float64]
 ) -> Iterator[_Renaming]:
     """A token ends where another begins with the same share. In each period, the largest come first."""
-    has_long_tail = tally.classes[0, UNKNOWN] > tally.classes[0].sum() / 20  # which a `min_count` has merged
-    is_small = tally.new.sum() <= _SMALL_VOCABULARY and not has_long_tail and not _NAME_OF_IDS.search(tally.name)
+    is_small = _holds_categories(tally)
     churns = np.count_nonzero(ends.any(axis=1)) > 2 or np.count_nonzero(beginnings[:, UNKNOWN + 1 :].any(axis=1)) > 1
     for place, old in sorted(np.argwhere(ends).tolist(), key=lambda end: (end[0], -ends[end[0], end[1]])):
         share = ends[place, old]
@@ -135,6 +135,23 @@ def _renamings(
             if respelt or (misfits[new] < 0.35 and share >= least and not churns):
                 yield _Renaming(start, old, new, share, bool(respelt) or is_category)
                 break
+
+
+def _respellings(
+    tally: TokenTally, tokens: list[str], earlier: NDArray[np.float64], beginnings: NDArray[np.float64]
+) -> Iterator[_Renaming]:
+    """A category begins beside its old spelling, which has not ended yet. `earlier` has the sums of earlier shares."""
+    if not tokens or not _holds_categories(tally):
+        return
+    for place, new in np.argwhere(beginnings >= _LEAST_SHARE).tolist():
+        for old in np.flatnonzero(earlier[place] >= _LEAST_SHARE).tolist():
+            if old != new and _is_respelt(tokens[old], tokens[new]):
+                yield _Renaming(place, old, new, beginnings[place, new], is_likely=True)
+
+
+def _holds_categories(tally: TokenTally) -> bool:
+    has_long_tail = tally.classes[0, UNKNOWN] > tally.classes[0].sum() / 20  # which a `min_count` has merged
+    return tally.new.sum() <= _SMALL_VOCABULARY and not has_long_tail and not _NAME_OF_IDS.search(tally.name)
 
 
 def _is_respelt(old: str, new: str) -> bool:

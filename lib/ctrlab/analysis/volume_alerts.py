@@ -50,8 +50,9 @@ def _gaps(clock: Clock) -> Iterator[Alert]:
     largest = sorted(clock.gaps, key=lambda gap: -gap.rows)
     others = largest[1:] if len(largest) > _MOST_GAPS else []
     for gap in largest[: len(largest) - len(others)]:
+        almost = "almost " if clock.rows_by_hour[gap.start : gap.stop].any() else ""
         message = (
-            f"The log has no rows {clock.phrase_of_hours(gap.start, gap.stop)}, "
+            f"The log has {almost}no rows {clock.phrase_of_hours(gap.start, gap.stop)}, "
             f"where about {float(f'{gap.rows:.2g}'):,.0f} would be usual."
         )
         if others:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ctrlab.analysis.column_alerts import FEWEST_ROWS
+from ctrlab.analysis.alert import FEWEST_ROWS
 
 
 def counted(number: int, noun: str) -> str:

@@ -61,8 +61,7 @@ def make_plan(measurements: Mapping[str, Result], log: Mapping[str, Any] | None,
     pricing = decided.get(PRICING_NOTEBOOK, {})
     if "decisions" in pricing.get("tables", {}) and pricing["values"].get("verdict") != "not priced":
         _follow_pricing(plan, pricing)
-        if plan.settings or plan.views:  # which were priced from a store of every token
-            plan.replaced = [name for name in SAVINGS if name in given]
+        plan.replaced = [name for name in SAVINGS if name in given]  # the prices are from a store of every token
     elif not SAVINGS.keys() & set(given):  # coverage is no reason to overrule the user
         _follow_coverage(plan, decided.get(COVERAGE_NOTEBOOK, {}).get("values", {}))
     if log:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from ctrlab.analysis.alert import percent
-from ctrlab.analysis.column_alerts import FEWEST_ROWS
+from ctrlab.analysis.alert import FEWEST_ROWS, percent
 from ctrlab.analysis.profiling import Profile, profile
 from ctrlab.lab.inputs import Inputs
 from ctrlab.lab.page import Page

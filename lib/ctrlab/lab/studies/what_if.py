@@ -235,7 +235,7 @@ class Findings:
             f"On rows that had no part in choosing it, the loss changes by {chosen.loss.value:+z.2%}, and with "
             f"{plans.CONFIDENCE:.0%} confidence by at most {chosen.at_most:+z.2%}.",
             f"The AUC falls: it changes by {_with_interval(auc, '.4f')}." if auc.bounds()[1] < 0 else "",
-            f"Give each kept negative a weight of {1 / negatives:.3g}." if negatives else "",
+            f"Count each kept negative {1 / negatives:.3g} times in the loss." if negatives else "",
             self.task.left_out,
         )
 
