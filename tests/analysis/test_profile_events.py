@@ -276,6 +276,17 @@ def test_any_share_of_default_times_is_stray(tmp_path, share):
     assert found.by == "day" and found.alerts.set_index("kind").loc["stray_times", "serious"]
 
 
+def test_stray_rows_do_not_blur_the_days(tmp_path):
+    is_late = WEEK.rows["period"] >= 4
+    rows = WEEK.rows.assign(
+        ts=WEEK.rows["ts"].mask(WEEK.rows.index % 20 == 0, pd.Timestamp(0)),
+        device=WEEK.rows["device"].mask(is_late, WEEK.rows["device"].str.upper()),
+        price=WEEK.rows["price"].where(is_late),
+    )
+    expected = [("appears", "price", 5), ("renamed", "device", 5), ("stray_times", None, 0)]
+    assert alerts_of(week(rows).prepare(tmp_path)) == expected
+
+
 @pytest.mark.parametrize("default", ["web", "unknown"])
 def test_a_token_may_be_stuck_too(tmp_path, default):
     rows = WEEK.rows.assign(device=WEEK.rows["device"].mask(WEEK.rows["period"] >= 4, default))

@@ -24,16 +24,17 @@ _FEWEST_VALUES = 30  # that a period has, or should have had
 
 def missing_alerts(counted: Counted, tally: Tally) -> Iterator[Alert]:
     periods = counted.periods
-    missing = tally.classes[:, MISSING]
-    sizes = periods.sizes.copy()
+    missing = tally.classes[:, MISSING] * periods.are_dated
+    sizes = periods.sizes * periods.are_dated
+    filled = sizes - missing
     name = named(tally.name)
-    for start, stop in _absences(sizes - missing, sizes):
+    for start, stop in _absences(filled, sizes):
         sizes[start:stop] = 0  # so that the same cause is no jump as well
         if start:
             message = f"{name} vanishes: it is empty {periods.phrase(start, stop)}, and was filled in before."
             yield Alert(tally.name, start, "vanishes", True, f"{message} Its source may have broken.")
         else:
-            first = int(np.argmax(periods.sizes - missing > 0.01 * (periods.sizes - missing).max()))
+            first = int(np.argmax(filled > 0.01 * filled.max()))
             message = f"{name} first appears {periods.onset(first)}, and is empty before that."
             yield Alert(tally.name, first, "appears", True, f"{message} A model may take it for a sign of the date.")
     state = "empty" if isinstance(tally, ListTally) else "missing"

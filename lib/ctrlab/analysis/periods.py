@@ -44,6 +44,11 @@ class Periods:
         """The rows in each period."""
         return np.diff(self.edges)
 
+    @cached_property
+    def are_dated(self) -> NDArray[np.bool_]:
+        """False for the periods of stray times, whose rows may be from any other."""
+        return ~np.isnat(self.clock.starts()) if self.clock else np.ones(len(self), bool)
+
     def blocks(self, most_rows: int) -> Iterator[tuple[int, NDArray[np.int64]]]:
         """A period and some of its row numbers, until every row has come. Periods come in order."""
         for period, end in enumerate(self.edges[1:]):
@@ -86,7 +91,7 @@ class Periods:
         A part of a day may differ from the whole by about `daily_swing`, which is `least` unless it is given.
         """
         if self.clock:
-            values = np.where(np.isnat(self.clock.starts()), np.nan, values)
+            values = np.where(self.are_dated, values, np.nan)
             cycle = known_cycle(values, variances, self.cycles)
             values = values - cycle
             if cycle.any():  # which has its own error

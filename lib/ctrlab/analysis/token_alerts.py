@@ -33,7 +33,7 @@ class _Renaming:
 
 def renaming_alerts(counted: Counted, tally: TokenTally) -> Iterator[Alert]:
     filled = tally.classes[:, MISSING + 1 :].sum(axis=1)
-    periods = np.flatnonzero(filled >= 4 * _FEWEST_ROWS)
+    periods = np.flatnonzero((filled >= 4 * _FEWEST_ROWS) & counted.periods.are_dated)
     if len(periods) < 2:
         return
     shares = tally.classes[periods, :-1] / filled[periods, None]

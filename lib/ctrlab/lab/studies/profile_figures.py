@@ -30,6 +30,8 @@ _WORDS = {
     "unit": "new unit",
     "missing": "missing values",
     "repeated_rows": "repeated rows",
+    "stray_times": "stray times",
+    "length": "new length",
     "click_rate": "shift",
     "unknown": "unknown in later rows",
 }
@@ -191,7 +193,7 @@ def draw_overview(table: pd.DataFrame, alerts: pd.DataFrame, title: str, by: str
         axes.yaxis.set_major_locator(MaxNLocator(3))
     lowest.tick_params(labelsize=9)
 
-    of_log = alerts[alerts["column"].isna()]
+    of_log = alerts[~alerts["column"].isin(table["column"])]  # with those of the weight and of further labels
     is_of_clicks = (of_log["kind"] == "click_rate") | (not is_uneven)  # equal runs have no panel of their rows
     if is_uneven:
         _draw_rows(upper[0], periods["rows"], of_log[~is_of_clicks])
