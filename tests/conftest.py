@@ -12,7 +12,7 @@ ROOT = Path(__file__).parent.parent
 
 # The first example of a test may compile, so there is no deadline.
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 

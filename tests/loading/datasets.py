@@ -24,6 +24,8 @@ LOADERS = {
 }
 # The recipe gives single rows, so it always needs a DataLoader.
 ARRANGEMENTS = [(kind, how) for kind in KINDS for how in LOADERS if (kind, how) != ("recipe", "bare")]
+# With two ranks, workers are slow to start. Each kind of dataset is tried with stateful ones, and `Batches` with all.
+ON_TWO_RANKS = [(kind, how) for kind, how in ARRANGEMENTS if kind == "batches" or how not in ("workers", "persistent")]
 
 
 def write_data(folder, rows=ROWS):

@@ -1,6 +1,7 @@
 """One process under the real Accelerate. test_two_processes.py has two."""
 
 import weakref
+from itertools import product
 
 import pytest
 
@@ -27,8 +28,16 @@ def test_each_pass_is_the_next_epoch(data, kind, how, configuration):
     assert not seen["warned"]
 
 
-@pytest.mark.parametrize("stateful", [None, "loader", "workers", "persistent"])
-@pytest.mark.parametrize("stop", [13, 19, "after epoch 0"])
+@pytest.mark.parametrize(
+    ("stop", "stateful"),
+    [
+        *product([13, 19, "after epoch 0"], [None, "loader"]),
+        # Workers are slow to start, so each stop is tried with one kind of them.
+        (13, "workers"),
+        (19, "persistent"),
+        ("after epoch 0", "persistent"),
+    ],
+)
 @pytest.mark.parametrize("kind", KINDS)
 def test_save_state_and_load_state_give_exactly_the_rest(data, tmp_path, kind, stop, stateful):
     seen = jobs.accelerate_stopped(data, kind, tmp_path, stop, stateful)

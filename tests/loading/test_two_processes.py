@@ -11,7 +11,7 @@ import pytest
 
 pytest.importorskip("lightning")
 pytest.importorskip("accelerate")
-from loading.datasets import ARRANGEMENTS, KINDS, ROWS, joined, rows_of, write_data
+from loading.datasets import KINDS, ON_TWO_RANKS, ROWS, joined, rows_of, write_data
 
 pytestmark = pytest.mark.slow
 ODD_ROWS = 65  # one rank of two has a batch more
@@ -67,7 +67,7 @@ def test_ranks_that_were_forked_with_a_dataset_share_its_rows_and_not_its_positi
         assert rank["resumed"] == [rank["batches"][0][2:], rank["batches"][0]]
 
 
-@pytest.mark.parametrize(("kind", "how"), [*ARRANGEMENTS, ("lake", "bare")])
+@pytest.mark.parametrize(("kind", "how"), [*ON_TWO_RANKS, ("lake", "bare")])
 def test_lightning_gives_each_row_once_and_resumes_exactly(lightning, kind, how):
     ranks = [rank[f"{kind}, {how}"] for rank in lightning]
     assert_three_whole_epochs(*(rank["whole"] for rank in ranks))

@@ -15,7 +15,7 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from loading import jobs
-from loading.datasets import ARRANGEMENTS, KINDS, dataset_of, loader_of, rows_in
+from loading.datasets import KINDS, ON_TWO_RANKS, dataset_of, loader_of, rows_in
 from loading.jobs import advice, passes_of, prepare
 
 import ctrlab
@@ -30,7 +30,7 @@ def error_of(job):
 
 def under_lightning(folder):
     seen = {}
-    for kind, how in [*ARRANGEMENTS, ("lake", "bare")]:
+    for kind, how in [*ON_TWO_RANKS, ("lake", "bare")]:
         seen[f"{kind}, {how}"] = jobs.lightning_stopped_twice(folder / "even", kind, how, folder / f"{kind} {how}")
     for name, kind, settings in [
         ("unequal steps", "parquet", {}),
