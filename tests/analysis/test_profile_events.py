@@ -332,3 +332,9 @@ def test_a_short_log_is_called_so_and_has_no_leak_by_rank(tmp_path, capsys):
     assert main(["profile", str(store.path)]) == 0
     printed = capsys.readouterr().out
     assert "too short for most checks" in printed and "ranks a click" not in printed
+
+
+def test_a_day_with_one_user_is_no_default_where_days_have_few(tmp_path):
+    rows = timed_log(0, 9000, 30, calm=True).rows
+    users = (rows.index // 20).astype(str).where(rows["period"] != 20, "keen")
+    assert "vanishes" not in str(alerts_of(week(rows.assign(user_id=users)).prepare(tmp_path)))

@@ -150,3 +150,9 @@ def test_lists_in_brackets_bring_a_warning_unless_commas_part_them(tmp_path):
         ctrlab.prepare(log, tmp_path / "store", dense="price", lists=["tags"], **QUICK)
     store = ctrlab.prepare(log, tmp_path / "store", dense="price", lists={"tags": {"sep": ","}}, **QUICK)
     assert not store.manifest["warnings"] and store.to_pandas()["tags"][0] == ["a", "b"]
+
+
+def test_sparks_backslash_is_named(tmp_path):
+    (tmp_path / "log.csv").write_text('click,title\n0,plain\n1,"5\\" disk"\n')
+    with pytest.raises(ctrlab.DataError, match=r"line 3: .*in Spark, write with escape"):
+        ctrlab.prepare(tmp_path / "log.csv", tmp_path / "store", sparse="title", **QUICK)

@@ -13,6 +13,7 @@ LABEL_WORDS = {b"true": 1.0, b"false": 0.0}
 NOT_A_LABEL = "a label is 0 or 1, not"
 NOT_A_NUMBER = "is not a number"
 OPEN_QUOTE = "opens a quote that does not close where it ends"
+_BACKSLASH = "A quote within quotes is doubled, and not put after a backslash: in Spark, write with escape='\"'"
 LINE_BREAK = b"\xff\xfe"  # stands for one within quotes; it is not UTF-8, so the compiled parser hands its line over
 TOO_LONG = f"the line is longer than the limit of {MAX_LINE >> 20} MiB"
 _NUMBER = re.compile(rb"[+-]?(\d++\.?\d*+|\.\d++)([eE][+-]?\d++)?")
@@ -55,7 +56,8 @@ def split_fields(line: bytes, delimiter: bytes, quoted: bool, spaced: bool = Fal
         elif in_quotes and not line[in_quotes.end() : end].strip(spaces):
             fields.append(in_quotes[1].replace(b'""', b'"').replace(LINE_BREAK, b"\n"))
         else:
-            raise BadRowError(f"the field at position {len(fields)} {OPEN_QUOTE}")
+            cause = f"the field at position {len(fields)} {OPEN_QUOTE}"
+            raise BadRowError(f"{cause}. {_BACKSLASH}" if b'\\"' in line[start:] else cause)
         start = end + 1
     return fields
 
