@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 FEWEST_ROWS = 200  # to say what a column is like
+MOST_CATEGORIES = 300  # more tokens are ids
 
 # From the most serious, among alerts that are equally `serious`.
 KINDS = (

@@ -41,9 +41,9 @@ def _over_time(counted: Counted, tally: Tally) -> list[Alert]:
         stuck = list(stuck_alerts(counted, tally))
         explained = {alert.period for alert in stuck}  # a default replaces missing values too, and has its own scale
         return stuck + [alert for alert in [*alerts, *unit_alerts(counted, tally)] if alert.period not in explained]
-    alerts += renaming_alerts(counted, tally)
     if stuck := list(stuck_token_alerts(counted, tally)):
         return stuck + [alert for alert in alerts if alert.kind == "appears"]
+    alerts += renaming_alerts(counted, tally)
     if isinstance(tally, ListTally):  # a new separator makes new tokens too
         explained = {alert.period for alert in alerts}
         alerts += [alert for alert in length_alerts(counted, tally) if alert.period not in explained]

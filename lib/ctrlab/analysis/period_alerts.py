@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ctrlab.analysis.alert import FEWEST_ROWS, Alert, named, percent
+from ctrlab.analysis.alert import FEWEST_ROWS, MOST_CATEGORIES, Alert, named, percent
 from ctrlab.analysis.changes import Flags, Floats, against, pooled, runs_of
 from ctrlab.analysis.counting import Counted
 from ctrlab.analysis.list_tally import ListTally
@@ -20,7 +20,6 @@ _MISSING_POINTS = 0.05
 _MISSING_ANGLE = 0.2  # from 3% to 7%, or from 45% to 55%
 
 _FEWEST_VALUES = 30  # that a period has, or should have had
-_MOST_CATEGORIES = 300  # more tokens are ids
 _FEWEST_IDS = 50  # in a usual period
 
 
@@ -97,7 +96,7 @@ def stuck_token_alerts(counted: Counted, tally: TokenTally) -> Iterator[Alert]:
     runs = runs_of(is_stuck)
     if not 1 <= len(runs) <= 3 or len(set(filled[is_stuck].argmax(axis=1))) > 1 or len(varied) < 2:
         return
-    if tally.new.sum() > _MOST_CATEGORIES and np.median(tally.distinct[counts > 0]) < _FEWEST_IDS:
+    if tally.new.sum() > MOST_CATEGORIES and np.median(tally.distinct[counts > 0]) < _FEWEST_IDS:
         return  # a quiet day may have one user
     unusual_share = np.median(1 - varied[:, 1:-1].max(axis=1, initial=0) / varied.sum(axis=1))
     for start, stop in runs:

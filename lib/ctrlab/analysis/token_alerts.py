@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ctrlab.analysis.alert import Alert, named, percent
+from ctrlab.analysis.alert import MOST_CATEGORIES, Alert, named, percent
 from ctrlab.analysis.counting import Counted
 from ctrlab.analysis.list_tally import ListTally
 from ctrlab.analysis.tallies import Counts, TokenTally
@@ -16,7 +16,6 @@ from ctrlab.store.vocab import MISSING, UNKNOWN
 _FEWEST_ROWS = 25  # that a token would have had, for its absence to mean anything
 _LEAST_SHARE = 0.01
 _LEAST_SHARE_AMONG_MANY = 0.25  # a popular id that gives way to another is no news
-_SMALL_VOCABULARY = 300
 _MOST_TOKENS_TO_QUOTE = 60
 _NAME_OF_IDS = re.compile(r"(?i:(?<![a-z])(?:[ug]?u?ids?|ip)(?![a-z])|user|account|mail|name)|[a-z]I[dD]")
 _CATEGORY = re.compile(r"[^\W\d](?:[^\W\d]|[ /+-]){0,23}|\w{1,2}")
@@ -151,7 +150,7 @@ def _respellings(
 
 def _holds_categories(tally: TokenTally) -> bool:
     has_long_tail = tally.classes[0, UNKNOWN] > tally.classes[0].sum() / 20  # which a `min_count` has merged
-    return tally.new.sum() <= _SMALL_VOCABULARY and not has_long_tail and not _NAME_OF_IDS.search(tally.name)
+    return tally.new.sum() <= MOST_CATEGORIES and not has_long_tail and not _NAME_OF_IDS.search(tally.name)
 
 
 def _is_respelt(old: str, new: str) -> bool:

@@ -1,13 +1,12 @@
 """A variant: the choices that `what_if` prices, as a user writes them, checked against a store's columns."""
 
-import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ctrlab.errors import UsageError
 from ctrlab.logs.layout import few
-from ctrlab.util.checks import share, whole_number
+from ctrlab.util.checks import nearest, share, whole_number
 
 KEYS = ("min_count", "buckets", "ignore", "negatives", "recent")
 _OTHERS = "*"
@@ -98,7 +97,7 @@ def column_names(given: Any, columns: Sequence[str]) -> tuple[str, ...]:
 
 
 def suggestion(word: Any, known: Sequence[str]) -> str:
-    by_lower_case = {name.lower(): name for name in known}
-    if near := difflib.get_close_matches(str(word).lower(), by_lower_case, 1):
-        return f"did you mean {by_lower_case[near[0]]!r}?"
+    near = nearest(str(word), known)
+    if near is not None:
+        return f"did you mean {near!r}?"
     return f"choose from {few(known, 40)}"

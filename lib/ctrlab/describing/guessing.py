@@ -18,8 +18,8 @@ from ctrlab.logs.known_logs import AVAZU, DENSE_NAME
 from ctrlab.logs.layout import CRITEO, DELIMITERS, Layout
 from ctrlab.logs.plain import looks_like_number
 from ctrlab.logs.roles import RoleOptions, as_selectors, no_such_column, select
+from ctrlab.logs.samples import MOST_SKIPPED
 
-_MOST_SKIPPED = 0.1
 _CALENDAR_FOLDERS = ("year", "month", "day", "split", "part", "bucket")
 
 
@@ -174,7 +174,7 @@ def _bad_rows(sample: LogSample, roles: dict[Column, Guess], clicks: list[bool] 
     if len(broken) > short + invalid:
         cause = broken[0]
     share = min(bad / (sample.rows + len(broken)), 1)
-    if share > _MOST_SKIPPED and bad > 1:
+    if share > MOST_SKIPPED and bad > 1:
         return [Setting("on_bad_row", "error", f"Unsure: in {percent(share)} of the sampled rows, {cause}: mend them")]
     if bad > 1 and clicks is not None and not any(clicks):
         doubt = f"in {bad:,} of the sampled rows, {cause}, and none of the others is a click: mend them"

@@ -24,7 +24,7 @@ from ctrlab.logs.files import LogPath, folder_columns, reading
 from ctrlab.logs.files.glances import Glance, glances
 from ctrlab.logs.known_logs import column_names
 from ctrlab.logs.layout import Layout
-from ctrlab.logs.multiline import whole_rows
+from ctrlab.logs.multiline import has_odd_quotes, whole_rows
 from ctrlab.logs.plain import BadRowError, shown, split_fields
 from ctrlab.logs.roles import spelled_as
 from ctrlab.logs.samples import Extent, plain_lines, spread, unpacked_lines
@@ -152,7 +152,7 @@ def _whole_rows(lines: list[bytes], form: TextForm) -> list[bytes]:
     rows = list(whole_rows(lines, Layout(columns, None, (), (), form.delimiter, quoted=True, spaced=form.spaced)))
     if rows == lines:
         return rows
-    return [row for row in rows if row.count(b'"') % 2 == 0 and row.count(form.delimiter.encode()) >= form.width - 1]
+    return [row for row in rows if not has_odd_quotes(row) and row.count(form.delimiter.encode()) >= form.width - 1]
 
 
 def _add_line(sample: FileSample, form: TextForm, line: bytes) -> None:

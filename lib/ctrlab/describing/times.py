@@ -7,9 +7,8 @@ import pyarrow as pa
 
 from ctrlab.describing.columns import FEW_BAD_ROWS, Column, Guess
 from ctrlab.logs.plain import BadRowError
-from ctrlab.logs.times import UNITS, as_iso, parse_time
+from ctrlab.logs.times import DIGITS_ONLY, UNITS, as_iso, parse_time
 
-_DIGITS = {8: ["%Y%m%d", "%y%m%d%H"], 10: ["%Y%m%d%H"], 12: ["%Y%m%d%H%M"], 14: ["%Y%m%d%H%M%S"]}  # by length
 _DATES = [
     "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y", "%d.%m.%y", "%Y-%m-%d",
     "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%d/%b/%Y",
@@ -92,7 +91,7 @@ def _formats(column: Column, values: list[str]) -> list[str | None]:
         return [None]
     if typical in column.number_of:
         is_digits = typical.isdecimal() and column.name.is_time
-        return [*(_DIGITS.get(len(typical), []) if is_digits else []), *UNITS]
+        return [*(DIGITS_ONLY.get(len(typical), []) if is_digits else []), *UNITS]
     if not 6 <= len(typical) <= 40 or sum(map(str.isdecimal, typical)) < 4:
         return []
     if _read([typical], None):

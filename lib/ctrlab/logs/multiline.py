@@ -29,7 +29,7 @@ def whole_rows(lines: Iterable[bytes], layout: Layout) -> Iterator[bytes]:
         return put_back.popleft() if put_back else next(unread, b"")
 
     while line := next_line():
-        if not _has_odd_quotes(line):
+        if not has_odd_quotes(line):
             yield line
             continue
         following = _up_to_odd_quotes(iter(next_line, b""))
@@ -45,7 +45,7 @@ def as_file(lines: Iterator[bytes]) -> io.BufferedReader:
     return io.BufferedReader(_Lines(lines))
 
 
-def _has_odd_quotes(line: bytes) -> bool:
+def has_odd_quotes(line: bytes) -> bool:
     return line.count(b'"') % 2 == 1
 
 
@@ -55,7 +55,7 @@ def _up_to_odd_quotes(lines: Iterator[bytes]) -> list[bytes]:
     for line in lines:
         taken.append(line)
         size += len(line)
-        if _has_odd_quotes(line) or size > MAX_LINE:
+        if has_odd_quotes(line) or size > MAX_LINE:
             break
     return taken
 
@@ -84,7 +84,7 @@ def _may_be_rows(lines: list[bytes], layout: Layout) -> bool:
 
 def _is_row(line: bytes, layout: Layout) -> bool:
     try:
-        parse_line(line.removesuffix(b"\n"), replace(layout, quoted=not _has_odd_quotes(line)))
+        parse_line(line.removesuffix(b"\n"), replace(layout, quoted=not has_odd_quotes(line)))
     except BadRowError:
         return False
     return True

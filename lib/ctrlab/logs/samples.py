@@ -8,6 +8,7 @@ from ctrlab.logs.files import LogPath, open_log, reading
 from ctrlab.logs.layout import MAX_LINE
 
 Item = TypeVar("Item")
+MOST_SKIPPED = 0.1  # the share of a sample's rows that may be bad, for skipping them to be advised
 
 
 class Extent(NamedTuple):

@@ -30,7 +30,7 @@ _UNIX_TIMES = (10**17, 10**19)
 _NUMBER = re.compile(r"[+-]?\d{1,30}(\.\d{0,30})?([eE][+-]?\d{1,2})?", re.ASCII)
 _ISO_DATE = re.compile(r"\d{4}([-/])\d\d\1\d\d", re.ASCII)
 _SPACE_BEFORE_OFFSET = re.compile(r" (?=[-+]\d\d:?\d\d$|Z$)", re.ASCII)  # as Snowflake writes it
-_DIGITS_ONLY = {8: ["%Y%m%d", "%y%m%d%H"], 10: ["%Y%m%d%H"], 12: ["%Y%m%d%H%M"], 14: ["%Y%m%d%H%M%S"]}  # by length
+DIGITS_ONLY = {8: ["%Y%m%d", "%y%m%d%H"], 10: ["%Y%m%d%H"], 12: ["%Y%m%d%H%M"], 14: ["%Y%m%d%H%M%S"]}  # by length
 _LIKELY_YEARS = range(1990, 2069)
 _ARROW_UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _HOW_TO_STATE = "Give --time-format: seconds, milliseconds, or a pattern such as '%d/%m/%Y %H:%M'"
@@ -58,7 +58,7 @@ def format_of_digits(sample: Sequence[str]) -> str | None:
     if len(lengths) != 1 or not all(map(str.isdecimal, values)):
         return None
     (length,) = lengths
-    fitting = [pattern for pattern in _DIGITS_ONLY.get(length, []) if all(_fits(value, pattern) for value in values)]
+    fitting = [pattern for pattern in DIGITS_ONLY.get(length, []) if all(_fits(value, pattern) for value in values)]
     if fitting and length in (10, 12):
         fitting.append("seconds" if length == 10 else "milliseconds")
     if len(fitting) > 1:

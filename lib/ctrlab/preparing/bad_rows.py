@@ -17,13 +17,12 @@ from ctrlab.logs.known_logs import USE_INIT
 from ctrlab.logs.layout import MAX_LINE
 from ctrlab.logs.parser import Block, Parser
 from ctrlab.logs.plain import NOT_A_LABEL, NOT_A_NUMBER, TOO_LONG
-from ctrlab.logs.samples import Extent, plain_lines, spread, unpacked_lines
+from ctrlab.logs.samples import MOST_SKIPPED, Extent, plain_lines, spread, unpacked_lines
 from ctrlab.preparing.sources import Source
 
 _EXTENT = Extent(rows=2000, runs=20, most_bytes=1 << 22)
 _MOST_UNPACKED_BYTES = 1 << 26
 _OTHER_FILES = 8
-_MOST_SKIPPED = 0.1
 _SKIP = "leave out such rows with --on-bad-row skip"
 _POSITIVE = "Say what counts as a click with --positive: a value, such as 1 or yes, or a test, such as '>=4'."
 
@@ -40,7 +39,7 @@ class _Tally:
 
     @property
     def has_many_bad(self) -> bool:
-        return self.bad_share > _MOST_SKIPPED and len(self.causes) > min(self.good, 2)
+        return self.bad_share > MOST_SKIPPED and len(self.causes) > min(self.good, 2)
 
     @property
     def may_lose_the_clicks(self) -> bool:
@@ -101,9 +100,9 @@ def _tally(source: Source, line: int) -> _Tally:
 
 def _text_blocks(source: Source, line: int) -> Iterator[Block]:
     if source.is_compressed:
-        lines = _lines_around(source, max(line, source.layout.lines_before + 1))
-        further, is_whole = unpacked_lines(source.path, source.layout.start, _MOST_UNPACKED_BYTES, _EXTENT)
-        lines = further if is_whole else [*lines, b"\n", *further]
+        lines, is_whole = unpacked_lines(source.path, source.layout.start, _MOST_UNPACKED_BYTES, _EXTENT)
+        if not is_whole:
+            lines = [*_lines_around(source, max(line, source.layout.lines_before + 1)), b"\n", *lines]
     else:
         lines = plain_lines(source.path, source.layout.start, source.fingerprint["bytes"], _EXTENT)
     text = np.frombuffer(b"".join(source.whole_rows(lines)), np.uint8)

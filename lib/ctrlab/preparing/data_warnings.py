@@ -33,20 +33,21 @@ def data_warnings(
     rows_file: Path,
 ) -> list[str]:
     found = []
+    description = description_of(contents)
     rows = contents["rows"]
     if contents["labelled"] and contents["clicks"] in (0, rows):
         label = 1 if contents["clicks"] else 0
         found.append(f"the label is constant: {label} in all {rows:,} rows, so a model can learn nothing")
-    found += _about_constant_labels(description_of(contents), rows_file)
+    found += _about_constant_labels(description, rows_file)
 
-    columns = dict(zip(description_of(contents).vocabularies, merged, strict=True))
+    columns = dict(zip(description.vocabularies, merged, strict=True))
     for kind, message in _ABOUT_SUSPECTS.items():
         names = [name for name, column in columns.items() if kind in column.suspects]
         if names:
             found.append(message.format(example=columns[names[0]].suspects[kind], columns=few(names, 8)))
 
-    found += _about_spellings(description_of(contents), parsed, columns, base)
-    found += _about_brackets(description_of(contents), columns)
+    found += _about_spellings(description, parsed, columns, base)
+    found += _about_brackets(description, columns)
     found += _about_empty_last_column(parsed[0].part.spans[0].source.layout, columns)
 
     present = sum(column.present for column in merged)

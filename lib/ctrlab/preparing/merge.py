@@ -26,7 +26,8 @@ from ctrlab.util.native import get, kernel, prefetch, put, read_only
 
 _AHEAD = 32  # rows between a prefetch and its use
 # A spreadsheet reads the token 287e0003 as a number, and saves it as 2.87E+05.
-_SUSPECTS = {"mangled": r"^[0-9](\.[0-9]+)?E\+[0-9]+$", "spaced": "^ | $", "bracketed": r"^\[.*[ '\"].*\]$"}
+_SUSPECTS = {"mangled": r"^[0-9](\.[0-9]+)?E\+[0-9]+$", "spaced": "^ | $"}
+_SUSPECTS_IN_LISTS = _SUSPECTS | {"bracketed": r"^\[.*[ '\"].*\]$"}
 
 
 @dataclass(frozen=True)
@@ -98,11 +99,12 @@ def merge_column(column: int, parts: list[ParsedPart], all_rules: list[Rules], f
 
     merged = as_written(column, folder, sync)
     merged.other_spelling = other_spelling
+    patterns = _SUSPECTS_IN_LISTS if parts and column in list_vocabularies(parts[0].part.description) else _SUSPECTS
     for parsed in parts:
         tokens, counts = read_tokens(parsed.token_file(column))
         merged.present += int(counts[1:].sum())
         merged.unknown += int(counts[parsed.load(f"ids-{column}") == UNKNOWN].sum())
-        merged.suspects = _suspects(tokens) | merged.suspects
+        merged.suspects = _suspects(tokens, patterns) | merged.suspects
     return merged
 
 
@@ -115,14 +117,14 @@ def as_written(column: int, folder: Path, sync: bool) -> Merged:
     return Merged(len(tokens), column_fingerprint(tokens), {file: file_crc(file) for file in files})
 
 
-def _suspects(tokens: pa.Array) -> dict[str, str]:
+def _suspects(tokens: pa.Array, patterns: dict[str, str]) -> dict[str, str]:
     _, text = string_buffers(tokens)
     if text.min(initial=255) > ord("+"):  # no plus sign and no space, which spares nearly every log the search
         return {}
     import pyarrow.compute as pc
 
     examples = {}
-    for kind, pattern in _SUSPECTS.items():
+    for kind, pattern in patterns.items():
         matches = tokens.filter(pc.match_substring_regex(tokens, pattern))
         if len(matches):
             examples[kind] = pc.min(matches).as_py()[:40]

@@ -23,6 +23,8 @@ def spanning_lines(sources: list[Source]) -> list[Source]:
 
 
 def check_rows_are_lines(part: Part, summary: Summary) -> None:
+    if not any(span.source.layout.quoted and not span.source.spans_lines for span in part.spans):
+        return  # which spares reading the list of skipped rows
     open_lines = defaultdict(set)
     for span, row in bad_rows(part, summary):
         if OPEN_QUOTE in row.cause and not part.spans[span].source.spans_lines:

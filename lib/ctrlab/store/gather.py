@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ctrlab.logs.description import MAX_LIST
 from ctrlab.util.memory import prefer_huge_pages  # it was released from here
-from ctrlab.util.native import copy, get, get_word, kernel, prefetch, put
+from ctrlab.util.native import copy, get, get_word, inlined, kernel, prefetch, put
 
 __all__ = ["SLACK", "gather", "gather_events", "gather_items", "group_by_part", "prefer_huge_pages"]
 
@@ -17,6 +17,13 @@ SLACK = 16  # items that `gather_items` may write past a list's end
 _AHEAD = 16  # rows
 _FAR_AHEAD = 64  # rows, where each is so short that fewer would leave the memory idle
 _LINE = 16  # 4-byte words in a cache line
+
+
+@inlined
+def _prefetch_record(records: NDArray[np.int32], start: int, width: int) -> None:
+    for word in range(0, width, _LINE):
+        prefetch(records, start + word)
+    prefetch(records, start + width - 1)
 
 
 @kernel
@@ -34,10 +41,7 @@ def gather(
     label_width = width - dense_width - sparse_width
     for i in range(len(rows)):
         if i + _AHEAD < len(rows):
-            ahead = get(rows, i + _AHEAD) * width
-            for word in range(0, width, _LINE):
-                prefetch(records, ahead + word)
-            prefetch(records, ahead + width - 1)
+            _prefetch_record(records, get(rows, i + _AHEAD) * width, width)
         start = get(rows, i) * width
         if label_width:
             copy(label, i, records, start, 1)
@@ -68,10 +72,7 @@ def gather_events(
     distance = _FAR_AHEAD if width <= 2 * _LINE else _AHEAD
     for i in range(len(rows)):
         if i + distance < len(rows):
-            ahead = get(rows, i + distance) * width
-            for word in range(0, width, _LINE):
-                prefetch(records, ahead + word)
-            prefetch(records, ahead + width - 1)
+            _prefetch_record(records, get(rows, i + distance) * width, width)
         start = get(rows, i) * width
         for k in range(labels):
             copy(label, i * labels + k, records, start + k, 1)

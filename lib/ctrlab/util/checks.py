@@ -44,8 +44,14 @@ def count_argument(text: str) -> int:
     raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
 
 
+def nearest(written: str, right: Iterable[str]) -> str | None:
+    """Whatever their case. None if nothing is near."""
+    by_lower_case = {word.lower(): word for word in right}
+    found = difflib.get_close_matches(written.lower(), by_lower_case, 1)
+    return by_lower_case[found[0]] if found else None
+
+
 def did_you_mean(written: str, right: Iterable[str]) -> str:
     """A sentence to append to a message, with its leading space. Empty if nothing is near."""
-    by_lower_case = {word.lower(): word for word in right}
-    nearest = difflib.get_close_matches(written.lower(), by_lower_case, 1)
-    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+    near = nearest(written, right)
+    return f" Did you mean {near!r}?" if near is not None else ""
