@@ -377,6 +377,49 @@ def test_other_values_are_the_tokens_that_a_file_has_for_them(tmp_path):
     assert store.encoder([{"token": value} for value in values]).sparse.tolist() == store[:].sparse.tolist()
 
 
+MOMENTS = [START + timedelta(milliseconds=250 * step) for step in range(6)]
+PADDED = [
+    *(pa.array(MOMENTS, pa.timestamp(unit, zone)) for unit in ("ms", "us", "ns") for zone in (None, "UTC", "-03:00")),
+    pa.array([moment.time() for moment in MOMENTS], pa.time32("ms")),
+    pa.array(map(Decimal, ["0", "1.5", "12", "100", "-0.25", "0.0000001"]), pa.decimal128(18, 8)),
+]
+
+
+def _log_of(tokens):
+    return pa.table({"click": [row % 2 for row in range(len(tokens))], "token": tokens})
+
+
+@pytest.mark.parametrize("tokens", PADDED, ids=lambda tokens: str(tokens.type))
+def test_a_time_or_a_decimal_finds_its_token_whatever_its_unit_or_scale(tmp_path, tokens):
+    log = _log_of(pa.concat_arrays([tokens, pa.nulls(1, tokens.type)]))
+    pq.write_table(log, tmp_path / "log.parquet")
+    store = prepare(tmp_path / "log.parquet", tmp_path / "store", sparse=["token"])
+    assert len(np.unique(store[:].sparse)) == 7
+    typed = [value.normalize() if isinstance(value, Decimal) else value for value in log["token"].to_pylist()]
+    as_typed = [{"click": row % 2, "token": value} for row, value in enumerate(typed)]
+    for rows in (log, log.to_pylist(), as_typed, log.to_pandas(), log.to_pandas().to_dict("records")):
+        assert_same(store.encoder(rows), store[:])
+
+
+def test_a_time_keeps_its_own_token_where_the_files_have_two_units(tmp_path):
+    logs = {unit: _log_of(pa.array(MOMENTS, pa.timestamp(unit))) for unit in ("ms", "ns")}
+    for unit, log in logs.items():
+        pq.write_table(log, tmp_path / f"{unit}.parquet")
+    store = prepare([tmp_path / f"{unit}.parquet" for unit in logs], tmp_path / "store", sparse=["token"])
+    served = [store.encoder(log).sparse for log in logs.values()]
+    assert np.concatenate(served).tolist() == store[:].sparse.tolist()
+
+
+def test_a_log_of_times_in_another_unit_gets_the_encoders_ids(tmp_path):
+    for unit in ("ms", "ns"):
+        pq.write_table(_log_of(pa.array(MOMENTS, pa.timestamp(unit))), tmp_path / f"{unit}.parquet")
+    store = prepare(tmp_path / "ms.parquet", tmp_path / "store", sparse=["token"])
+    store.encoder.save(tmp_path / "encoder")
+    with warnings.catch_warnings(action="ignore", category=ctrlab.DataWarning):
+        again = prepare(tmp_path / "ns.parquet", tmp_path / "again", vocab=tmp_path / "encoder")
+    assert again[:].sparse.tolist() == store[:].sparse.tolist()
+
+
 def test_a_decimal_comma_is_read_as_the_log_had_it(tmp_path):
     (tmp_path / "log.csv").write_text("click;price\n1;9,5\n0;2,25\n")
     prepare(tmp_path / "log.csv", tmp_path / "store", dense=["price"]).encoder.save(tmp_path / "encoder")

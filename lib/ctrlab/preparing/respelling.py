@@ -1,4 +1,4 @@
-"""A log that spells its numbers or booleans otherwise than its vocabulary does, as `true` for `True` or 7 for `007`.
+"""A log that spells its numbers, booleans or times otherwise than its vocabulary, as `true` for `True` or 7 for `007`.
 
 Parsed tokens do not say whether they were numbers or text. So only many of them in one column are taken as evidence.
 """
@@ -46,7 +46,7 @@ def find_respelling(column: int, parts: list[ParsedPart], known: Column) -> Resp
 
 
 def _unknown_values(tokens: pa.Array, ids: Ids) -> Words:
-    """The places of the unknown tokens that are numbers or booleans. A sample spares a column of hashes the search."""
+    """The places of the unknown tokens that may be such values. A sample spares a column of hashes the search."""
     from ctrlab.store.serving.spellings import may_be_values
 
     unknown = np.flatnonzero(ids == UNKNOWN)

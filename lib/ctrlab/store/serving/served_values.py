@@ -74,14 +74,22 @@ def as_tokens(values: Values, name: str, spellings: LazySpellings) -> pa.Array:
         return _arrow_tokens(values, name, spellings)
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) <= 1:
-        return _arrow_tokens(_of_one_type(values, range(len(values))), name, spellings)
+        return _python_tokens(values, range(len(values)), name, spellings)
     pieces = []
     order: list[int] = []
     for kind in [*kinds, type(None)]:
         rows = [row for row, value in enumerate(values) if type(value) is kind]
-        pieces.append(as_text(_arrow_tokens(_of_one_type([values[row] for row in rows], rows), name, spellings)))
+        pieces.append(as_text(_python_tokens([values[row] for row in rows], rows, name, spellings)))
         order += rows
     return pa.concat_arrays(pieces).take(arrow_integers(np.argsort(order)))
+
+
+def _python_tokens(values: list[Any], rows: Sequence[int], name: str, spellings: LazySpellings) -> pa.Array:
+    """They are of one type."""
+    column = _of_one_type(values, rows)
+    if Decimal in map(type, values):
+        return spellings().repadded(as_text(column))
+    return _arrow_tokens(column, name, spellings)
 
 
 def _of_one_type(values: list[Any], rows: Sequence[int]) -> pa.Array:
@@ -119,6 +127,8 @@ def _arrow_tokens(column: pa.Array, name: str, spellings: LazySpellings) -> pa.A
         _warn_of_lost_digits(decoded(column), name)
     if (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)) and spellings():
         return spellings().respelled(decoded(column))
+    if pa.types.is_decimal(kind) or pa.types.is_timestamp(kind) or pa.types.is_time(kind):
+        return spellings().repadded(as_text(decoded(column)))
     return column
 
 

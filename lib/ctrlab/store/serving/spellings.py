@@ -1,8 +1,10 @@
-"""Which token a number or a boolean stands for, when the log was text that spelled it in a way of its own.
+"""Which token a number, a boolean or a time stands for, when the log spelled it in a way of its own.
 
 pandas writes `11.0` and `True`, Spark `1.0047882E7`, and people `007`. They come back as numbers and booleans, whose
 *usual* spellings are `11`, `true`, `10047882` and `7`. Where a vocabulary lacks the usual spelling, the value stands
 for a common token that reads as it, as does a float32 that Python has widened. Served text is never respelled.
+
+Arrow pads a decimal to its scale and a time to its unit, which Python's values forget. Usual spellings have none.
 """
 
 import numpy as np
@@ -18,12 +20,16 @@ _TRUTH = r"(?i)^(true|false)$"
 _PADDED_INTEGER = r"^(\+\d+|-?0\d+|-0|[+-]?\d+\.0*)$"
 _DIGITS_THAT_COUNT = r"^(?:\+?(-?)0*([1-9]\d*)|[+-]?0*(0))(?:\.0*)?$"  # of such an integer
 _FRACTION = r"^[+-]?(\d*\.\d*[1-9]\d*|\d+(\.\d*[eE][+-]?|[eE][+-])\d{1,2})$"  # 12e34 is more likely a hash
-_UNUSUAL = f"{_PADDED_INTEGER}|{_FRACTION}|{_TRUTH}"
-_INTEGER = r"^-?\d+$"
+_CLOCK = r"(?:\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d"
+_ZONE = r"(Z|[+-]\d{4})?"
+_PADDED_TIME = rf"^({_CLOCK})(?:\.0+|(\.\d*[1-9])0+){_ZONE}$"
+_UNUSUAL = f"{_PADDED_INTEGER}|{_FRACTION}|{_TRUTH}|{_PADDED_TIME}"
+_USUAL = rf"^-?\d+$|^{_CLOCK}(\.\d+)?{_ZONE}$"
 
 
 class Spellings:
     def __init__(self, column: Column) -> None:
+        self._column = column
         self._table = TokenTable()
         self._tokens = pa.nulls(1, pa.large_string())  # by the table's ids
         if column.buckets:
@@ -45,13 +51,19 @@ class Spellings:
         """Numbers or booleans, as text."""
         return self.of_usual(as_text(values).fill_null(""))
 
+    def repadded(self, texts: pa.Array) -> pa.Array:
+        """Decimals or times, as text. A known one stays, since a log's files may pad one value in several ways."""
+        texts = texts.fill_null("")
+        is_unknown = self._column.encode(texts) == UNKNOWN
+        return pc.if_else(pa.array(is_unknown), self.of_usual(usual_spellings(texts)), texts)
+
     def of_usual(self, usual: pa.Array) -> pa.Array:
         ids = arrow_integers(self._table.find_strings(usual, 0).astype(np.int64))
         return pc.coalesce(self._tokens.take(ids), usual)
 
 
 def may_be_values(tokens: pa.Array) -> pa.Array:
-    return pc.match_substring_regex(tokens, f"{_INTEGER}|{_UNUSUAL}")
+    return pc.match_substring_regex(tokens, f"{_USUAL}|{_UNUSUAL}")
 
 
 def usual_spellings(tokens: pa.Array) -> pa.Array:
@@ -67,9 +79,11 @@ def _with_usual_spellings(tokens: pa.Array) -> tuple[pa.Array, pa.Array]:
     """Those that may spell a value unusually, in their order within each kind."""
     candidates = _matching(tokens, _UNUSUAL)
     truths, integers, fractions = (_matching(candidates, pattern) for pattern in (_TRUTH, _PADDED_INTEGER, _FRACTION))
+    times = _matching(candidates, _PADDED_TIME)
     usual = [
         pc.ascii_lower(truths),
         pc.replace_substring_regex(integers, _DIGITS_THAT_COUNT, r"\1\2\3"),
         as_text(fractions.cast(pa.float64())),
+        pc.replace_substring_regex(times, _PADDED_TIME, r"\1\2\3"),
     ]
-    return pa.concat_arrays([truths, integers, fractions]), pa.concat_arrays(usual)
+    return pa.concat_arrays([truths, integers, fractions, times]), pa.concat_arrays(usual)
