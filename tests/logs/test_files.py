@@ -9,6 +9,7 @@ import os
 import zipfile
 
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 from logs_by_hand import as_text, assert_holds, criteo_rows
@@ -149,6 +150,18 @@ def test_zeros_between_and_after_streams_are_padding(suffix, zeros):
     write("log", first + second[:-10])
     with pytest.raises(ctrlab.DataError, match="cut short"):
         ctrlab.prepare("log", "store")
+
+
+@pytest.mark.parametrize("given_as", [str, ds.dataset])
+def test_a_parquet_page_that_fails_its_checksum_is_an_error(given_as):
+    data = io.BytesIO()
+    table = pa.table({"click": [0, 1] * 50, "ad": ["first", "other"] * 50})
+    pq.write_table(table, data, compression="none", write_statistics=False, write_page_checksum=True)
+    write("sound.parquet", data.getvalue())
+    assert len(ctrlab.prepare(given_as("sound.parquet"), "store", sparse="ad")) == 100
+    write("damaged.parquet", data.getvalue().replace(b"first", b"fixst"))
+    with pytest.raises(ctrlab.DataError, match="checksum"):
+        ctrlab.prepare(given_as("damaged.parquet"), "other", sparse="ad")
 
 
 def test_an_empty_marker_beside_an_archive_is_not_its_twin():

@@ -49,9 +49,10 @@ def blocks(path: LogPath, layout: Layout, group: int, footer: pq.FileMetaData | 
 
 def opened(path: LogPath, wanted: range | None = None, **options: Any) -> pq.ParquetFile:
     """Read it without Arrow's threads, which for a remote file would call into Python."""
+    options |= {"pre_buffer": False, "page_checksum_verification": True}
     if isinstance(path, RemotePath):
-        return pq.ParquetFile(path.open(wanted), pre_buffer=False, buffer_size=_REMOTE_BUFFER_BYTES, **options)
-    return pq.ParquetFile(path, pre_buffer=False, buffer_size=_BUFFER_BYTES, **options)
+        return pq.ParquetFile(path.open(wanted), buffer_size=_REMOTE_BUFFER_BYTES, **options)
+    return pq.ParquetFile(path, buffer_size=_BUFFER_BYTES, **options)
 
 
 def batches(

@@ -129,7 +129,7 @@ def _dataset_reader(dataset: Any) -> pa.RecordBatchReader:
     from pyarrow.dataset import ParquetFileFormat, ParquetFragmentScanOptions
 
     is_parquet = isinstance(getattr(dataset, "format", None), ParquetFileFormat)
-    options = ParquetFragmentScanOptions(pre_buffer=False) if is_parquet else None
+    options = ParquetFragmentScanOptions(pre_buffer=False, page_checksum_verification=True) if is_parquet else None
     scanner = dataset.scanner(
         batch_size=_BATCH_ROWS,
         batch_readahead=1,
