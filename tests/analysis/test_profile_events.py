@@ -338,3 +338,67 @@ def test_a_day_with_one_user_is_no_default_where_days_have_few(tmp_path):
     rows = timed_log(0, 9000, 30, calm=True).rows
     users = (rows.index // 20).astype(str).where(rows["period"] != 20, "keen")
     assert "vanishes" not in str(alerts_of(week(rows.assign(user_id=users)).prepare(tmp_path)))
+
+
+def test_a_few_unset_clocks_are_strays_though_they_have_more_hours(tmp_path):
+    uptimes = pd.Timestamp(0) + pd.to_timedelta(WEEK.rows.index // 25, "h")
+    rows = WEEK.rows.assign(ts=WEEK.rows["ts"].mask(WEEK.rows.index % 25 == 0, uptimes.to_series(WEEK.rows.index)))
+    (message,) = messages_of(week(rows).prepare(tmp_path))
+    assert message.startswith("The time of 280 rows")
+
+
+def test_one_row_of_a_later_era_is_the_stray(tmp_path):
+    rows = WEEK.rows.assign(ts=MONDAY)
+    rows.loc[5, "ts"] = pd.Timestamp("2099-12-31")
+    assert "The time of 1 row lies" in str(messages_of(week(rows).prepare(tmp_path), "hour"))
+
+
+def test_neither_late_rows_nor_a_rush_make_a_gap():
+    usual = np.random.default_rng(0).poisson(800, 7 * 24)
+    assert find_gaps(np.concatenate([[1, 0, 0, 3, 20], usual])) == []
+    for hour in (24 + 9, 5 * 24 + 9):
+        assert find_gaps(np.where(np.arange(len(usual)) == hour, 20_000, usual)) == []
+
+
+@pytest.mark.parametrize("start", [9, 6 * 24 + 9])
+def test_a_trickle_is_a_gap_on_the_first_day_and_on_the_last(start):
+    rows = np.random.default_rng(0).poisson(800, 7 * 24)
+    rows[start : start + 4] = 10
+    assert [(gap.start, gap.stop) for gap in find_gaps(rows)] == [(start, start + 4)]
+
+
+@pytest.mark.parametrize(("kind", "later"), [("vanishes", None), ("renamed", WEEK.rows["device"].str.upper())])
+def test_a_stuck_day_hides_no_later_fault(tmp_path, kind, later):
+    device = WEEK.rows["device"].mask(WEEK.rows["period"] == 2, "web").mask(WEEK.rows["period"] >= 5, later)
+    found = alerts_of(week(WEEK.rows.assign(device=device)).prepare(tmp_path))
+    assert sorted(found) == sorted([("vanishes", "device", 2), (kind, "device", 5)])
+
+
+def test_equal_runs_cannot_tell_new_weights_from_new_sampling(tmp_path):
+    is_late = WEEK.rows["period"] >= 3
+    rows = WEEK.rows.assign(weight=np.where(is_late, 4.0, 1.0))[~is_late | (WEEK.rows.index % 4 == 0)]
+    alerts = ctrlab.profile(week(rows, weight="weight").prepare(tmp_path), 8).alerts.query("column == 'weight'")
+    assert alerts["serious"].tolist() == [False] and "only new sampling" in alerts["message"].item()
+
+
+def test_weights_that_jump_on_a_part_of_a_day_are_named(tmp_path):
+    rows = WEEK.rows[WEEK.rows["ts"] < "2026-03-08 10:00"]
+    rows = rows.assign(weight=np.where(rows["period"] == 6, 10.0, 1.0))
+    assert alerts_of(week(rows, weight="weight").prepare(tmp_path)) == [("unit", "weight", 6)]
+
+
+def test_a_new_minus_one_is_no_spelling_of_one(tmp_path):
+    slots = pd.Series(np.random.default_rng(0).choice(["1", "2", "3"], len(WEEK.rows)))
+    is_new = (WEEK.rows["period"] >= 4) & (WEEK.rows.index % 20 == 0)
+    assert alerts_of(week(WEEK.rows.assign(device=slots.mask(is_new, "-1"))).prepare(tmp_path)) == []
+
+
+def test_the_part_of_the_day_is_not_stuck_in_a_last_morning(tmp_path):
+    rows = WEEK.rows[WEEK.rows["ts"] < "2026-03-08 11:00"]
+    assert alerts_of(week(rows.assign(device=rows["ts"].dt.strftime("%p"))).prepare(tmp_path)) == []
+
+
+def test_two_days_show_that_most_rows_of_the_second_are_lost(tmp_path):
+    rows = timed_log(0, 30_000, 2, calm=True).rows
+    rows = rows[(rows["period"] == 0) | (rows.index % 4 == 0)]
+    assert ("volume", None, 24) in alerts_of(week(rows).prepare(tmp_path))

@@ -21,6 +21,8 @@ from ctrlab.analysis.tallies import NumberTally, Tally
 from ctrlab.analysis.token_alerts import renaming_alerts
 from ctrlab.analysis.volume_alerts import volume_alerts
 
+_ABSENCES = ("appears", "vanishes")
+
 
 def find_alerts(counted: Counted) -> list[Alert]:
     alerts = column_alerts(counted)
@@ -41,12 +43,14 @@ def _over_time(counted: Counted, tally: Tally) -> list[Alert]:
         stuck = list(stuck_alerts(counted, tally))
         explained = {alert.period for alert in stuck}  # a default replaces missing values too, and has its own scale
         return stuck + [alert for alert in [*alerts, *unit_alerts(counted, tally)] if alert.period not in explained]
-    if stuck := list(stuck_token_alerts(counted, tally)):
-        return stuck + [alert for alert in alerts if alert.kind == "appears"]
     alerts += renaming_alerts(counted, tally)
     if isinstance(tally, ListTally):  # a new separator makes new tokens too
         explained = {alert.period for alert in alerts}
         alerts += [alert for alert in length_alerts(counted, tally) if alert.period not in explained]
+    if stuck := list(stuck_token_alerts(counted, tally)):
+        # A default may come and go in the middle of a period.
+        explained = {period + step for period in tally.has_one_token.nonzero()[0] for step in (-1, 0, 1)}
+        return stuck + [alert for alert in alerts if alert.period not in explained or alert.kind in _ABSENCES]
     explains_unknown = any(alert.kind in ("renamed", "appears") for alert in alerts)
     if not explains_unknown and (unknown := unknown_alert(counted, tally)):
         alerts.append(unknown)

@@ -21,7 +21,8 @@ _HOUR = 3600 * 10**6  # microseconds
 _SAMPLED_ROWS = 1 << 16
 _MOST_STRAYS = 0.02  # of the rows, at each end
 _NEAREST_STRAY = 30 * 24  # hours from the others, or as long as those last if that is more
-_ERA = 5 * 365 * 24  # hours without a row, beyond which any number of rows are strays
+_YEAR = 365 * 24  # hours
+_ERA = 5 * _YEAR  # hours without a row, beyond which any number of rows are strays
 
 Hours = NDArray[np.int32]  # since 1970
 
@@ -43,11 +44,14 @@ def hours_of(store: Store) -> tuple[Hours, int, int]:
 
 
 def _without_other_eras(hours: Hours) -> Hours:
-    """The log's own era is the one with the most hours that have rows."""
-    distinct = np.unique(hours)
-    eras = np.split(distinct, np.flatnonzero(np.diff(distinct) > _ERA) + 1)
-    own = max(reversed(eras), key=len)
-    return hours[(hours >= own[0]) & (hours <= own[-1])]
+    hours = np.sort(hours)
+    eras = np.split(hours, np.flatnonzero(np.diff(hours) > _ERA) + 1)
+
+    def likeness_to_a_log(era: Hours) -> tuple[bool, bool, bool, int]:
+        """Most rows may have a default: one time, or that of a clock which was never set."""
+        return len(era) > _MOST_STRAYS * len(hours), bool(era[0] >= _YEAR), bool(era[-1] > era[0]), len(era)
+
+    return max(eras, key=likeness_to_a_log)
 
 
 @dataclass(frozen=True)

@@ -37,12 +37,22 @@ def find_gaps(rows_by_hour: Counts) -> list[Gap]:
 
 
 def _are_empty(rows: Counts) -> Flags:
-    """Or nearly so, beside the same hour of the day before and of the day after. The log's ends may be cut."""
-    padded = np.pad(rows.astype(float), _DAY, constant_values=np.nan)
-    usual = np.fmin(padded[: -2 * _DAY], padded[2 * _DAY :])
+    """Or nearly so. The last hour may be cut, and a log begins with a trickle if some of its rows arrived late."""
+    usual = _on_the_nearest_days(rows)
     is_trickle = (rows < _TRICKLE * usual) & (usual >= 3 * _FEWEST_BURSTS * burst_size(rows))
-    is_trickle[[0, -1]] = False
-    return (rows == 0) | is_trickle
+    is_empty: Flags = (rows == 0) | is_trickle
+    is_empty[-1] = False
+    is_empty[: is_empty.argmin()] = False
+    return is_empty
+
+
+def _on_the_nearest_days(rows: Counts) -> Floats:
+    """The fewer rows of the same hour on two other days, since one may have had a rush. NaN if there are not two."""
+    padded = np.pad(rows.astype(float), 2 * _DAY, constant_values=np.nan)
+    earlier, before, _, after, later = (padded[day * _DAY :][: len(rows)] for day in range(5))
+    one = np.where(np.isnan(before), later, before)
+    other = np.where(np.isnan(after), earlier, after)
+    return np.minimum(one, other)
 
 
 def burst_size(rows: Counts) -> float:

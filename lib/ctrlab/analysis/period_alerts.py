@@ -72,12 +72,14 @@ def stuck_alerts(counted: Counted, tally: NumberTally) -> Iterator[Alert]:
     least, most, _ = tally.extremes.T
     filled = tally.classes[:, MISSING + 1 :]
     counts = filled.sum(axis=1)
-    is_stuck = (least == most) & _can_vary(counted, counts)
     varied = filled[least < most]
-    runs = runs_of(is_stuck)
-    if not 1 <= len(runs) <= 3 or len(set(least[is_stuck])) > 1 or np.count_nonzero(varied.sum(axis=0)) < 3:
-        return  # such as a date, or a flag for the weekend
+    if np.count_nonzero(varied.sum(axis=0)) < 3:
+        return  # such as a flag for the weekend
     unusual_share = np.median(1 - varied.max(axis=1) / varied.sum(axis=1))
+    is_stuck = (least == most) & _can_vary(counted, counts, unusual_share)
+    runs = runs_of(is_stuck)
+    if not 1 <= len(runs) <= 3 or len(set(least[is_stuck])) > 1:
+        return  # such as a date
     for start, stop in runs:
         if unusual_share * counts[start:stop].sum() >= _FEWEST_VALUES:
             message = (
@@ -91,14 +93,16 @@ def stuck_token_alerts(counted: Counted, tally: TokenTally) -> Iterator[Alert]:
     """A column that begins with one token may simply have grown."""
     filled = tally.classes[:, UNKNOWN:]
     counts = filled.sum(axis=1)
-    is_stuck = (tally.distinct == 1) & (tally.classes[:, UNKNOWN] == 0) & _can_vary(counted, counts)
     varied = filled[tally.distinct > 1]
+    if len(varied) < 2:
+        return
+    unusual_share = np.median(1 - varied[:, 1:-1].max(axis=1, initial=0) / varied.sum(axis=1))
+    is_stuck = tally.has_one_token & _can_vary(counted, counts, unusual_share)
     runs = runs_of(is_stuck)
-    if not 1 <= len(runs) <= 3 or len(set(filled[is_stuck].argmax(axis=1))) > 1 or len(varied) < 2:
+    if not 1 <= len(runs) <= 3 or len(set(filled[is_stuck].argmax(axis=1))) > 1:
         return
     if tally.new.sum() > MOST_CATEGORIES and np.median(tally.distinct[counts > 0]) < _FEWEST_IDS:
         return  # a quiet day may have one user
-    unusual_share = np.median(1 - varied[:, 1:-1].max(axis=1, initial=0) / varied.sum(axis=1))
     for start, stop in runs:
         if (tally.distinct[:start] > 1).sum() >= 2 and unusual_share * counts[start:stop].sum() >= 3 * _FEWEST_VALUES:
             message = (
@@ -108,10 +112,11 @@ def stuck_token_alerts(counted: Counted, tally: TokenTally) -> Iterator[Alert]:
             yield Alert(tally.name, start, "vanishes", True, message)
 
 
-def _can_vary(counted: Counted, counts: Counts) -> Flags:
-    """The hour of the day cannot, in a day that has only begun."""
+def _can_vary(counted: Counted, counts: Counts, unusual_share: float) -> Flags:
+    """The part of the day cannot, in a piece of a day that is no larger than its commonest value's share."""
     clock = counted.periods.clock
-    return (counts >= _FEWEST_VALUES) & (clock.coverage > 0.25 if clock else True)
+    least_coverage = np.clip(1.15 - unusual_share, 0.25, 0.9)
+    return (counts >= _FEWEST_VALUES) & (clock.coverage > least_coverage if clock else True)
 
 
 def weight_alerts(counted: Counted) -> Iterator[Alert]:
@@ -123,17 +128,21 @@ def weight_alerts(counted: Counted) -> Iterator[Alert]:
     sizes = np.where(counted.periods.sizes >= FEWEST_ROWS, counted.periods.sizes, np.nan)
     least = math.log(_WEIGHT_FACTOR)
     floor = sums.max() * 1e-9  # for a logarithm
+    clock = counted.periods.clock
+    of_whole_periods = np.maximum(sums / clock.coverage.clip(0.01) if clock else sums, floor)
+    is_serious = not counted.periods.are_cut_by_size  # or else their rows cannot show the sampling
+    cause = "the number of rows does not make up for it" if is_serious else "only new sampling would justify that"
     for episode in counted.periods.episodes(np.log(np.maximum(sums, floor) / sizes), 4 / sizes, least):
         during, usual = pooled(sums, counted.periods.sizes, episode)
         of_means = math.log(max(during / max(usual, floor), 1e-9))
-        of_sums = math.log(max(np.median(sums[episode.during]), floor) / max(np.median(sums[episode.usual]), floor))
+        of_sums = math.log(np.median(of_whole_periods[episode.during]) / np.median(of_whole_periods[episode.usual]))
         if abs(of_means) >= least and of_sums / of_means > 0.75:
             message = (
                 f"The weight {named(name)} is {during:.3g} on average "
-                f"{counted.periods.phrase(episode.start, episode.stop)}, {against(episode, f'{usual:.3g}')}, and the "
-                "number of rows does not make up for it. Training counts those rows accordingly."
+                f"{counted.periods.phrase(episode.start, episode.stop)}, {against(episode, f'{usual:.3g}')}, and "
+                f"{cause}. Training counts those rows accordingly."
             )
-            yield Alert(name, episode.start, "unit", True, message)
+            yield Alert(name, episode.start, "unit", is_serious, message)
 
 
 def _means(sums: Floats) -> tuple[Floats, Floats]:

@@ -23,6 +23,7 @@ MOST_PERIODS = 10_000
 _MOST_FILES = 200  # beyond which files are no longer the default
 _FEWEST_ROWS_IN_A_FILE = 500  # on average, and likewise
 _FEWEST_DAYS_OR_HOURS = 4  # likewise
+_FEWEST_ROWS_IN_AN_HOUR = 250  # on average, for hours to be the default in a log of two or three days
 _FEWEST_ROWS_IN_AN_EPISODE = 20  # as those of one request are all alike
 _USUAL_RUNS = 24
 _FEWEST_ROWS_IN_A_RUN = 2000
@@ -48,6 +49,12 @@ class Periods:
     def are_dated(self) -> NDArray[np.bool_]:
         """False for the periods of stray times, whose rows may be from any other."""
         return ~np.isnat(self.clock.starts()) if self.clock else np.ones(len(self), bool)
+
+    @property
+    def are_cut_by_size(self) -> bool:
+        """Whether all have one number of rows, but for the last, which may be what was left over."""
+        sizes = self.sizes[:-1]
+        return not self.clock and len(sizes) > 0 and bool(sizes.min() > 0.98 * sizes.max())
 
     def blocks(self, most_rows: int) -> Iterator[tuple[int, NDArray[np.int64]]]:
         """A period and some of its row numbers, until every row has come. Periods come in order."""
@@ -171,7 +178,7 @@ def _suited(by_hour: Clock, rows: int) -> Clock | None:
     """An hour of a small log holds a few visits, and so differs from the next in every way."""
     by_day = replace(by_hour, unit="day")
     hours = len(by_hour.proper)
-    has_thin_hours = hours >= 2 * HOURS_IN["day"] and rows < _FEWEST_ROWS_IN_A_RUN * hours
+    has_thin_hours = hours >= 2 * HOURS_IN["day"] and rows < _FEWEST_ROWS_IN_AN_HOUR * hours
     if len(by_day.proper) >= _FEWEST_DAYS_OR_HOURS or has_thin_hours:
         return by_day if len(by_day) <= MOST_PERIODS else None
     return by_hour if hours >= _FEWEST_DAYS_OR_HOURS else None

@@ -32,7 +32,7 @@ class _Renaming:
 
 def renaming_alerts(counted: Counted, tally: TokenTally) -> Iterator[Alert]:
     filled = tally.classes[:, MISSING + 1 :].sum(axis=1)
-    periods = np.flatnonzero((filled >= 4 * _FEWEST_ROWS) & counted.periods.are_dated)
+    periods = np.flatnonzero((filled >= 4 * _FEWEST_ROWS) & counted.periods.are_dated & ~tally.has_one_token)
     if len(periods) < 2:
         return
     shares = tally.classes[periods, :-1] / filled[periods, None]
@@ -154,8 +154,8 @@ def _holds_categories(tally: TokenTally) -> bool:
 
 
 def _is_respelt(old: str, new: str) -> bool:
-    """Whether they differ only in case, in spaces and punctuation, or as 7 and 7.0 do."""
-    old, new = (re.sub(r"\.0+$|(?<!\d)[\s_-]", "", token).casefold() for token in (old, new))
+    """Whether they differ only in case, in spaces and punctuation, or as 7 and 7.0 do. -1 is not 1."""
+    old, new = (re.sub(r"\.0+$|(?!^-\d)(?<!\d)[\s_-]", "", token).casefold() for token in (old, new))
     return bool(old) and old == new
 
 

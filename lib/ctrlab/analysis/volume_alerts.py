@@ -129,8 +129,7 @@ def _is_the_week(clock: Clock, levels: Floats, start: int, stop: int) -> bool:
 
 def _is_cut_by_size(counted: Counted) -> bool:
     """Then the last file is what was left over. Days with the same number of rows are not."""
-    sizes = counted.periods.sizes[:-1]
-    return sizes.min() > 0.98 * sizes.max() and not _dates(counted.periods.names)
+    return counted.periods.are_cut_by_size and not _dates(counted.periods.names)
 
 
 def _dates(names: list[str]) -> list[date]:
