@@ -123,8 +123,9 @@ def test_an_encoder_follows_a_log_that_spells_its_values_otherwise(tmp_path, tra
     first, second = logs if trained_on_text else logs[::-1]
     store = ctrlab.prepare(first, tmp_path / "store", dense="price", **QUICK)
     store.encoder.save(tmp_path / "encoder")
-    with warnings.catch_warnings(action="error"):
+    with pytest.warns(ctrlab.DataWarning, match="they were taken for those") as caught:
         encoded = ctrlab.prepare(second, tmp_path / "encoded", vocab=tmp_path / "encoder", **QUICK)
+    assert len(caught) == 3
     assert encoded[:].sparse.tolist() == store[:].sparse.tolist()
     with pytest.warns(ctrlab.DataWarning) as caught:
         ctrlab.prepare(second, tmp_path / "day", vocab=store, **QUICK)
@@ -136,6 +137,21 @@ def test_one_new_token_is_not_taken_for_another_spelling(tmp_path):
     day = frame(zip=["007", *["7"] * (ROWS - 1)])
     encoded = ctrlab.prepare(day, tmp_path / "day", vocab=tmp_path / "encoder", **QUICK)
     assert encoded.to_pandas()["zip"].tolist() == ["<unknown>", *["7"] * (ROWS - 1)]
+
+
+def test_a_new_version_is_not_taken_for_an_old_one(tmp_path):
+    first = ctrlab.prepare(frame(app=cycled("2.1", "2.9")), tmp_path / "store", dense="price", **QUICK)
+    first.encoder.save(tmp_path / "encoder")
+    day = frame(app=cycled("2.10", "2.9"))
+    encoded = ctrlab.prepare(day, tmp_path / "day", vocab=tmp_path / "encoder", **QUICK)
+    assert encoded.to_pandas()["app"][:2].tolist() == ["<unknown>", "2.9"]
+    assert encoded[:].sparse.tolist() == first.encoder(day).sparse.tolist()
+
+
+def test_a_whole_number_is_not_taken_for_a_fraction_that_float32_rounds_to_it(tmp_path):
+    store = ctrlab.prepare(frame(x=cycled("20000000.5", "1.5e-50")), tmp_path, dense="price", **QUICK)
+    ids = store.encoder([{"x": 20_000_000}, {"x": 0}]).sparse[:, store.sparse_names.index("x")]
+    assert store.vocab["x"].decode(ids) == ["<unknown>"] * 2
 
 
 def test_a_float32_token_is_served_as_pythons_float(tmp_path):
@@ -150,6 +166,16 @@ def test_lists_in_brackets_bring_a_warning_unless_commas_part_them(tmp_path):
         ctrlab.prepare(log, tmp_path / "store", dense="price", lists=["tags"], **QUICK)
     store = ctrlab.prepare(log, tmp_path / "store", dense="price", lists={"tags": {"sep": ","}}, **QUICK)
     assert not store.manifest["warnings"] and store.to_pandas()["tags"][0] == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "is_list"),
+    [("[1,2]", True), ("[1 2]", True), ('["a"]', True), ("[a, b]", True), ("[no tag]", False)],
+)
+def test_brackets_are_a_list_only_if_they_hold_items(tmp_path, cell, is_list):
+    with warnings.catch_warnings(action="ignore", category=ctrlab.DataWarning):
+        store = ctrlab.prepare(frame(tags=cell), tmp_path, dense="price", lists=["tags"], **QUICK)
+    assert ("has lists in brackets" in str(store.manifest["warnings"])) == is_list
 
 
 def test_sparks_backslash_is_named(tmp_path):

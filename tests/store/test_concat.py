@@ -142,9 +142,14 @@ def test_stores_whose_clicks_differ_are_not_joined(tmp_path):
     second = ctrlab.prepare(rows, tmp_path / "second", vocab=first, positive=">=2")
     with pytest.raises(ctrlab.UsageError, match=r"a click is >=. in one and >=. in the other"):
         ctrlab.concat([first, second])
+    alike = ctrlab.prepare(rows, tmp_path / "alike", vocab=first, positive=">= 4.0")
+    assert len(ctrlab.concat([first, alike])) == 6
 
 
 def test_between_takes_a_time_from_a_batch_of_tensors(tmp_path):
     rows = pd.DataFrame({"click": [0, 1], "ts": ["2026-03-01", "2026-03-02"], "ad": "x"})
     store = ctrlab.prepare(rows, tmp_path, time="ts", sparse="ad")
-    assert store.between(next(iter(ctrlab.Batches(store, 2))).time.max())[:].row.tolist() == [1]
+    times = next(iter(ctrlab.Batches(store, 2))).time
+    assert store.between(times.max())[:].row.tolist() == [1]
+    with pytest.raises(ctrlab.UsageError, match="must be a time"):
+        store.between(times)

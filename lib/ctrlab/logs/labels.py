@@ -36,6 +36,10 @@ def check_positive(positive: object) -> str:
     return str(positive).strip()
 
 
+def mean_the_same(positive: str, other: str) -> bool:
+    return _test_of(positive) == _test_of(other)
+
+
 def _test_of(positive: str) -> _Test:
     match = _TEST.fullmatch(positive)
     assert match

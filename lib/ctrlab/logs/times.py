@@ -116,7 +116,7 @@ def _scale_by_size(number: int) -> int | None:
 
 def moment(name: str, value: Any) -> int:
     """A time that a user gives as the setting `name`: ISO text, a date, a datetime or a Unix time."""
-    is_tensor = hasattr(value, "numpy") and hasattr(value, "item")  # as one of a batch's times is
+    is_tensor = hasattr(value, "numel") and value.numel() == 1  # as one of a batch's times is
     try:
         return parse_time(str(value.item() if is_tensor else value))
     except BadRowError:

@@ -74,8 +74,9 @@ def _about_spellings(
     of_whole_numbers = dict(spelling_warnings(description, parsed, base))
     for name, column in columns.items():
         if column.other_spelling and base is not None and base.is_encoder:
-            continue
-        if name in of_whole_numbers:
+            ours, theirs = column.other_spelling
+            yield f"{name} has tokens such as {ours} where the vocabulary has {theirs}, and they were taken for those"
+        elif name in of_whole_numbers:
             yield of_whole_numbers[name]
         elif column.other_spelling:
             ours, theirs = column.other_spelling

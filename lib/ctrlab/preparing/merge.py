@@ -27,7 +27,7 @@ from ctrlab.util.native import get, kernel, prefetch, put, read_only
 _AHEAD = 32  # rows between a prefetch and its use
 # A spreadsheet reads the token 287e0003 as a number, and saves it as 2.87E+05.
 _SUSPECTS = {"mangled": r"^[0-9](\.[0-9]+)?E\+[0-9]+$", "spaced": "^ | $"}
-_SUSPECTS_IN_LISTS = _SUSPECTS | {"bracketed": r"^\[.*[ '\"].*\]$"}
+_SUSPECTS_IN_LISTS = _SUSPECTS | {"bracketed": r"^\[(.*[,'\"].*|[-\d. ]+)\]$"}
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ def as_written(column: int, folder: Path, sync: bool) -> Merged:
 
 def _suspects(tokens: pa.Array, patterns: dict[str, str]) -> dict[str, str]:
     _, text = string_buffers(tokens)
-    if text.min(initial=255) > ord("+"):  # no plus sign and no space, which spares nearly every log the search
+    if text.min(initial=255) > ord(","):  # no comma, plus sign or space, which spares nearly every log the search
         return {}
     import pyarrow.compute as pc
 

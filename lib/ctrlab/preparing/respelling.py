@@ -15,6 +15,7 @@ from ctrlab.store.vocab import UNKNOWN, Column
 
 _LEAST_SHARE = 0.05  # of the fields that hold a token
 _SAMPLED = 1000
+_LIKE_A_VERSION = r"^\d+\.\d*[1-9]0+$"  # 2.10 is not 2.1
 
 
 class Respelling(NamedTuple):
@@ -47,6 +48,8 @@ def find_respelling(column: int, parts: list[ParsedPart], known: Column) -> Resp
 
 def _unknown_values(tokens: pa.Array, ids: Ids) -> Words:
     """The places of the unknown tokens that may be such values. A sample spares a column of hashes the search."""
+    import pyarrow.compute as pc
+
     from ctrlab.store.serving.spellings import may_be_values
 
     unknown = np.flatnonzero(ids == UNKNOWN)
@@ -54,4 +57,6 @@ def _unknown_values(tokens: pa.Array, ids: Ids) -> Words:
         sample = np.ascontiguousarray(unknown[:: len(unknown) // _SAMPLED])
         if may_be_values(tokens.take(arrow_integers(sample))).true_count < len(sample) / 2:
             return unknown[:0]
-    return unknown[np.array(may_be_values(tokens.take(arrow_integers(unknown))), bool)]
+    texts = tokens.take(arrow_integers(unknown))
+    are_values = pc.and_not(may_be_values(texts), pc.match_substring_regex(texts, _LIKE_A_VERSION))
+    return unknown[np.array(are_values, bool)]
