@@ -49,7 +49,7 @@ def _over_time(counted: Counted, tally: Tally) -> list[Alert]:
         alerts += [alert for alert in length_alerts(counted, tally) if alert.period not in explained]
     if stuck := list(stuck_token_alerts(counted, tally)):
         # A default may come and go in the middle of a period.
-        explained = {period + step for period in tally.has_one_token.nonzero()[0] for step in (-1, 0, 1)}
+        explained = {period + step for period in tally.has_one_token.nonzero()[0].tolist() for step in (-1, 0, 1)}
         return stuck + [alert for alert in alerts if alert.period not in explained or alert.kind in _ABSENCES]
     explains_unknown = any(alert.kind in ("renamed", "appears") for alert in alerts)
     if not explains_unknown and (unknown := unknown_alert(counted, tally)):
