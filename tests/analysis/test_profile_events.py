@@ -402,3 +402,41 @@ def test_two_days_show_that_most_rows_of_the_second_are_lost(tmp_path):
     rows = timed_log(0, 30_000, 2, calm=True).rows
     rows = rows[(rows["period"] == 0) | (rows.index % 4 == 0)]
     assert ("volume", None, 24) in alerts_of(week(rows).prepare(tmp_path))
+
+
+def test_two_days_show_a_trickle_and_take_no_rush_for_one():
+    usual = np.random.default_rng(0).poisson(200, 48)
+    hours = np.arange(48)
+    trickle = np.where((hours >= 30) & (hours < 42), 8, usual)
+    assert [(gap.start, gap.stop) for gap in find_gaps(trickle)] == [(30, 42)]
+    assert find_gaps(np.where(hours == 30, 20_000, usual)) == []
+
+
+@pytest.mark.parametrize(("column", "default"), [("device", "unknown"), ("price", 0.0)])
+@pytest.mark.parametrize("since", [3, 6])
+def test_a_default_is_one_alert_however_long_it_has_lasted(tmp_path, column, default, since):
+    rows = WEEK.rows[WEEK.rows["ts"] < "2026-03-08 12:00"]
+    values = rows[column].mask(rows.index % 5 == 0).mask(rows["period"] >= since, default)
+    assert alerts_of(week(rows.assign(**{column: values})).prepare(tmp_path)) == [("vanishes", column, since)]
+
+
+def test_a_columns_only_token_may_get_a_second_spelling(tmp_path):
+    is_new = (WEEK.rows["period"] >= 4) & (WEEK.rows.index % 2 == 0)
+    rows = WEEK.rows.assign(device=np.where(is_new, "iOS", "ios"))
+    assert alerts_of(week(rows).prepare(tmp_path)) == [("renamed", "device", 4)]
+
+
+def test_most_rows_may_have_a_default_time_in_a_few_zones(tmp_path):
+    defaults = pd.Series(pd.Timestamp("2001-01-01") + pd.to_timedelta(WEEK.rows.index % 5 * 4, "h"))
+    rows = WEEK.rows.assign(ts=WEEK.rows["ts"].mask(WEEK.rows.index % 5 < 3, defaults))
+    assert "The time of 4,200 rows" in str(messages_of(week(rows).prepare(tmp_path)))
+
+
+def test_daily_files_of_one_size_show_that_the_sampling_stayed(tmp_path):
+    for day in range(7):
+        rows = pd.DataFrame({"click": np.arange(1000) % 10 == 0, "weight": 10 if day >= 5 else 1})
+        rows.assign(price=np.random.default_rng(day).random(1000)).to_csv(
+            tmp_path / f"2026-03-0{day + 1}.csv", index=False
+        )
+    store = ctrlab.prepare(sorted(tmp_path.iterdir()), tmp_path / "store", dense="price", weight="weight", quiet=True)
+    assert ctrlab.profile(store).alerts.query("column == 'weight'")["serious"].tolist() == [True]

@@ -3,7 +3,10 @@
 from collections import defaultdict
 from dataclasses import replace
 
+import numpy as np
+
 from ctrlab.analysis.alert import Alert, named
+from ctrlab.analysis.changes import Flags
 from ctrlab.analysis.column_alerts import column_alerts, unknown_alert
 from ctrlab.analysis.counting import Counted
 from ctrlab.analysis.label_alerts import label_alerts
@@ -11,8 +14,8 @@ from ctrlab.analysis.list_tally import ListTally
 from ctrlab.analysis.period_alerts import (
     length_alerts,
     missing_alerts,
-    stuck_alerts,
-    stuck_token_alerts,
+    stuck_numbers,
+    stuck_tokens,
     unit_alerts,
     weight_alerts,
 )
@@ -38,19 +41,25 @@ def find_alerts(counted: Counted) -> list[Alert]:
 
 
 def _over_time(counted: Counted, tally: Tally) -> list[Alert]:
-    alerts = list(missing_alerts(counted, tally))
+    stuck = list(stuck_numbers(counted, tally) if isinstance(tally, NumberTally) else stuck_tokens(counted, tally))
+    is_stuck = np.zeros(len(counted.periods), bool)
+    explained: set[int | None] = set()
+    for start, stop, _ in stuck:
+        is_stuck[start:stop] = True
+        explained |= {None, *range(start - 1, stop + 1)}  # a default may come and go in the middle of a period
+    others = _changes(counted, tally, is_stuck)
+    unexplained = [alert for alert in others if alert.period not in explained or alert.kind in _ABSENCES]
+    return [each.alert for each in stuck] + unexplained
+
+
+def _changes(counted: Counted, tally: Tally, is_stuck: Flags) -> list[Alert]:
+    alerts = list(missing_alerts(counted, tally, is_stuck))
     if isinstance(tally, NumberTally):
-        stuck = list(stuck_alerts(counted, tally))
-        explained = {alert.period for alert in stuck}  # a default replaces missing values too, and has its own scale
-        return stuck + [alert for alert in [*alerts, *unit_alerts(counted, tally)] if alert.period not in explained]
-    alerts += renaming_alerts(counted, tally)
+        return [*alerts, *unit_alerts(counted, tally)]
+    alerts += renaming_alerts(counted, tally, is_stuck)
     if isinstance(tally, ListTally):  # a new separator makes new tokens too
         explained = {alert.period for alert in alerts}
         alerts += [alert for alert in length_alerts(counted, tally) if alert.period not in explained]
-    if stuck := list(stuck_token_alerts(counted, tally)):
-        # A default may come and go in the middle of a period.
-        explained = {period + step for period in tally.has_one_token.nonzero()[0].tolist() for step in (-1, 0, 1)}
-        return stuck + [alert for alert in alerts if alert.period not in explained or alert.kind in _ABSENCES]
     explains_unknown = any(alert.kind in ("renamed", "appears") for alert in alerts)
     if not explains_unknown and (unknown := unknown_alert(counted, tally)):
         alerts.append(unknown)

@@ -47,9 +47,12 @@ def _without_other_eras(hours: Hours) -> Hours:
     hours = np.sort(hours)
     eras = np.split(hours, np.flatnonzero(np.diff(hours) > _ERA) + 1)
 
-    def likeness_to_a_log(era: Hours) -> tuple[bool, bool, bool, int]:
-        """Most rows may have a default: one time, or that of a clock which was never set."""
-        return len(era) > _MOST_STRAYS * len(hours), bool(era[0] >= _YEAR), bool(era[-1] > era[0]), len(era)
+    def likeness_to_a_log(era: Hours) -> tuple[bool, int, bool, int]:
+        """Most rows may have a default, or the time of a clock that was never set."""
+        has_many_rows = len(era) > _MOST_STRAYS * len(hours)
+        distinct_hours = min(len(np.unique(era)), HOURS_IN["day"])
+        is_after_1970 = bool(era[0] >= _YEAR)
+        return has_many_rows, distinct_hours, is_after_1970, len(era)
 
     return max(eras, key=likeness_to_a_log)
 

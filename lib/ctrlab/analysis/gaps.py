@@ -47,12 +47,13 @@ def _are_empty(rows: Counts) -> Flags:
 
 
 def _on_the_nearest_days(rows: Counts) -> Floats:
-    """The fewer rows of the same hour on two other days, since one may have had a rush. NaN if there are not two."""
+    """The fewer rows of the same hour on two other days, since one may have had a rush."""
     padded = np.pad(rows.astype(float), 2 * _DAY, constant_values=np.nan)
     earlier, before, _, after, later = (padded[day * _DAY :][: len(rows)] for day in range(5))
     one = np.where(np.isnan(before), later, before)
     other = np.where(np.isnan(after), earlier, after)
-    return np.minimum(one, other)
+    of_a_single_day = np.minimum(np.fmin(one, other), np.median(rows))
+    return np.where(np.isnan(one + other), of_a_single_day, np.minimum(one, other))
 
 
 def burst_size(rows: Counts) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,9 +22,17 @@ _MISSING_ANGLE = 0.2  # from 3% to 7%, or from 45% to 55%
 
 _FEWEST_VALUES = 30  # that a period has, or should have had
 _FEWEST_IDS = 50  # in a usual period
+_COVERAGE_MARGIN = 0.15  # of a day
+_COVERAGE_BOUNDS = (0.25, 0.9)  # less of a day never shows a stuck value, and more always does
 
 
-def missing_alerts(counted: Counted, tally: Tally) -> Iterator[Alert]:
+class Stuck(NamedTuple):
+    start: int  # periods
+    stop: int
+    alert: Alert
+
+
+def missing_alerts(counted: Counted, tally: Tally, is_stuck: Flags) -> Iterator[Alert]:
     periods = counted.periods
     missing = tally.classes[:, MISSING] * periods.are_dated
     sizes = periods.sizes * periods.are_dated
@@ -39,6 +48,7 @@ def missing_alerts(counted: Counted, tally: Tally) -> Iterator[Alert]:
             message = f"{name} first appears {periods.onset(first)}, and is empty before that."
             yield Alert(tally.name, first, "appears", True, f"{message} A model may take it for a sign of the date.")
     state = "empty" if isinstance(tally, ListTally) else "missing"
+    sizes[is_stuck] = 0  # a default replaces missing values too
     missing = missing * (sizes > 0)
     for episode in periods.share_episodes(missing, sizes, _MISSING_ANGLE, tests=len(counted.tallies), faults_rise=True):
         during, usual = pooled(missing, sizes, episode)
@@ -67,7 +77,7 @@ def _absences(filled: Counts, sizes: Counts) -> list[list[int]]:
     return [[start - int(is_partial[start - 1]), stop + int(is_partial[stop])] for start, stop in runs]
 
 
-def stuck_alerts(counted: Counted, tally: NumberTally) -> Iterator[Alert]:
+def stuck_numbers(counted: Counted, tally: NumberTally) -> Iterator[Stuck]:
     """A broken source often gives a default, such as 0, where it should give nothing."""
     least, most, _ = tally.extremes.T
     filled = tally.classes[:, MISSING + 1 :]
@@ -76,7 +86,7 @@ def stuck_alerts(counted: Counted, tally: NumberTally) -> Iterator[Alert]:
     if np.count_nonzero(varied.sum(axis=0)) < 3:
         return  # such as a flag for the weekend
     unusual_share = np.median(1 - varied.max(axis=1) / varied.sum(axis=1))
-    is_stuck = (least == most) & _can_vary(counted, counts, unusual_share)
+    is_stuck = (least == most) & _can_vary(counted, filled, varied)
     runs = runs_of(is_stuck)
     if not 1 <= len(runs) <= 3 or len(set(least[is_stuck])) > 1:
         return  # such as a date
@@ -86,10 +96,10 @@ def stuck_alerts(counted: Counted, tally: NumberTally) -> Iterator[Alert]:
                 f"{named(tally.name)} has no value but {least[start]:g} {counted.periods.phrase(start, stop)}, and "
                 f"varies {'before' if start else 'afterwards'}. That may be a default, given when its source is broken."
             )
-            yield Alert(tally.name, start, "vanishes", True, message)
+            yield Stuck(start, stop, Alert(tally.name, start, "vanishes", True, message))
 
 
-def stuck_token_alerts(counted: Counted, tally: TokenTally) -> Iterator[Alert]:
+def stuck_tokens(counted: Counted, tally: TokenTally) -> Iterator[Stuck]:
     """A column that begins with one token may simply have grown."""
     filled = tally.classes[:, UNKNOWN:]
     counts = filled.sum(axis=1)
@@ -97,7 +107,7 @@ def stuck_token_alerts(counted: Counted, tally: TokenTally) -> Iterator[Alert]:
     if len(varied) < 2:
         return
     unusual_share = np.median(1 - varied[:, 1:-1].max(axis=1, initial=0) / varied.sum(axis=1))
-    is_stuck = tally.has_one_token & _can_vary(counted, counts, unusual_share)
+    is_stuck = (tally.distinct == 1) & (tally.classes[:, UNKNOWN] == 0) & _can_vary(counted, filled, varied)
     runs = runs_of(is_stuck)
     if not 1 <= len(runs) <= 3 or len(set(filled[is_stuck].argmax(axis=1))) > 1:
         return
@@ -109,14 +119,22 @@ def stuck_token_alerts(counted: Counted, tally: TokenTally) -> Iterator[Alert]:
                 f"{named(tally.name)} has only one value {counted.periods.phrase(start, stop)}, and varies before. "
                 "That may be a default, given when its source is broken."
             )
-            yield Alert(tally.name, start, "vanishes", True, message)
+            yield Stuck(start, stop, Alert(tally.name, start, "vanishes", True, message))
 
 
-def _can_vary(counted: Counted, counts: Counts, unusual_share: float) -> Flags:
-    """The part of the day cannot, in a piece of a day that is no larger than its commonest value's share."""
+def _can_vary(counted: Counted, filled: Counts, varied: Counts) -> Flags:
+    """Which periods are long enough to show a second value. Both tables count rows by period and class.
+
+    A column such as am or pm has one value in a log's last morning. So a part of a day must be clearly longer than the
+    share that its value has in the `varied` periods.
+    """
+    has_values = filled.sum(axis=1) >= _FEWEST_VALUES
     clock = counted.periods.clock
-    least_coverage = np.clip(1.15 - unusual_share, 0.25, 0.9)
-    return (counts >= _FEWEST_VALUES) & (clock.coverage > least_coverage if clock else True)
+    if not clock:
+        return has_values
+    usual_shares = varied.sum(axis=0) / varied.sum()
+    least_coverage = usual_shares[filled.argmax(axis=1)] + _COVERAGE_MARGIN
+    return has_values & (clock.coverage > least_coverage.clip(*_COVERAGE_BOUNDS))
 
 
 def weight_alerts(counted: Counted) -> Iterator[Alert]:

@@ -3,8 +3,11 @@
 A period may have no rows. Counting asks for the rows of one period after another, so they need not be in order of time.
 """
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +30,7 @@ _FEWEST_ROWS_IN_AN_HOUR = 250  # on average, for hours to be the default in a lo
 _FEWEST_ROWS_IN_AN_EPISODE = 20  # as those of one request are all alike
 _USUAL_RUNS = 24
 _FEWEST_ROWS_IN_A_RUN = 2000
+_DATE = re.compile(r"(?<!\d)(20\d\d)[-_/]?(\d\d)[-_/]?(\d\d)(?!\d)")
 
 
 @dataclass(frozen=True)
@@ -50,11 +54,21 @@ class Periods:
         """False for the periods of stray times, whose rows may be from any other."""
         return ~np.isnat(self.clock.starts()) if self.clock else np.ones(len(self), bool)
 
+    @cached_property
+    def dates(self) -> list[date]:
+        """The one in each name, or none if any name lacks one."""
+        found = [_DATE.search(name) for name in self.names]
+        with suppress(ValueError):
+            return [date(*map(int, match.groups())) for match in found if match] if all(found) else []
+        return []
+
     @property
     def are_cut_by_size(self) -> bool:
-        """Whether all have one number of rows, but for the last, which may be what was left over."""
+        """Then the last is what was left over. Days with the same number of rows are not."""
+        if self.clock or self.dates or len(self) < 2:
+            return False
         sizes = self.sizes[:-1]
-        return not self.clock and len(sizes) > 0 and bool(sizes.min() > 0.98 * sizes.max())
+        return bool(sizes.min() > 0.98 * sizes.max())
 
     def blocks(self, most_rows: int) -> Iterator[tuple[int, NDArray[np.int64]]]:
         """A period and some of its row numbers, until every row has come. Periods come in order."""

@@ -61,11 +61,6 @@ class TokenTally:
         self.auc = _auc(self._table, totals)
         del self._table, self._seen
 
-    @property
-    def has_one_token(self) -> NDArray[np.bool_]:
-        """By period."""
-        return (self.distinct == 1) & (self.classes[:, UNKNOWN] == 0)
-
 
 class NumberTally:
     """Bins divide the sample's range evenly in the order of float32's bits, so a wide range is divided by ratio."""

@@ -30,9 +30,9 @@ class _Renaming:
     is_likely: bool  # or else one id may simply have followed another
 
 
-def renaming_alerts(counted: Counted, tally: TokenTally) -> Iterator[Alert]:
+def renaming_alerts(counted: Counted, tally: TokenTally, is_stuck: NDArray[np.bool_]) -> Iterator[Alert]:
     filled = tally.classes[:, MISSING + 1 :].sum(axis=1)
-    periods = np.flatnonzero((filled >= 4 * _FEWEST_ROWS) & counted.periods.are_dated & ~tally.has_one_token)
+    periods = np.flatnonzero((filled >= 4 * _FEWEST_ROWS) & counted.periods.are_dated & ~is_stuck)
     if len(periods) < 2:
         return
     shares = tally.classes[periods, :-1] / filled[periods, None]

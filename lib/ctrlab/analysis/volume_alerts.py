@@ -1,9 +1,7 @@
 """Alerts about how many rows a log has: gaps, jumps, and rows whose times lie far from all the others."""
 
 import math
-import re
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import date, timedelta
 from itertools import pairwise
 
@@ -21,7 +19,6 @@ _WEEKEND_FACTOR = 5  # the most that a weekend explains, where the log has too f
 _FEWEST_ROWS = 30  # in a period, on the fuller side of a jump; fewer come in bursts of one visit
 _MOST_GAPS = 3  # to name one by one
 _SERIOUS_STRAYS = 0.005
-_DATE = re.compile(r"(?<!\d)(20\d\d)[-_/]?(\d\d)[-_/]?(\d\d)(?!\d)")
 
 
 def volume_alerts(counted: Counted, explained: set[int | None]) -> Iterator[Alert]:
@@ -33,12 +30,12 @@ def volume_alerts(counted: Counted, explained: set[int | None]) -> Iterator[Aler
         yield from _strays(counted, clock)
         sizes[clock.coverage < 0.9] = np.nan
     elif periods.by == "file":
-        yield from _missing_dates(periods.names)
+        yield from _missing_dates(periods.dates)
         if not is_whole(counted.store):
             return  # a view may pass over a file
         for start, stop in runs_of(periods.sizes == 0):
             yield Alert(None, start, "gap", True, f"The log has no rows {periods.phrase(start, stop)}.")
-        if len(periods) >= 4 and sizes[-1] == np.nanmin(sizes) and _is_cut_by_size(counted):
+        if len(periods) >= 4 and sizes[-1] == np.nanmin(sizes) and periods.are_cut_by_size:
             sizes[-1] = np.nan
     if isinstance(periods.by, str) and len(periods) >= 4:
         for alert in _jumps(counted, sizes):
@@ -127,22 +124,8 @@ def _is_the_week(clock: Clock, levels: Floats, start: int, stop: int) -> bool:
     return bool(abs(math.log(level / np.median(levels[other]))) < math.log(_WEEKEND_FACTOR))
 
 
-def _is_cut_by_size(counted: Counted) -> bool:
-    """Then the last file is what was left over. Days with the same number of rows are not."""
-    return counted.periods.are_cut_by_size and not _dates(counted.periods.names)
-
-
-def _dates(names: list[str]) -> list[date]:
-    """The one in each name, or none if any name lacks one."""
-    found = [_DATE.search(name) for name in names]
-    with suppress(ValueError):
-        return [date(*map(int, match.groups())) for match in found if match] if all(found) else []
-    return []
-
-
-def _missing_dates(names: list[str]) -> Iterator[Alert]:
+def _missing_dates(dates: list[date]) -> Iterator[Alert]:
     """A day without a file is no period, but the files' names can show it."""
-    dates = _dates(names)
     steps = [(later - earlier).days for earlier, later in pairwise(dates)]
     gaps = [period for period, days in enumerate(steps, 1) if days > 1]
     weekdays = [dates[period].weekday() for period in gaps]
