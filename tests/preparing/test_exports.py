@@ -148,6 +148,15 @@ def test_a_new_version_is_not_taken_for_an_old_one(tmp_path):
     assert encoded[:].sparse.tolist() == first.encoder(day).sparse.tolist()
 
 
+def test_prices_of_one_scale_are_no_versions(tmp_path):
+    first = ctrlab.prepare(frame(tier=cycled(0.5, 9.99, 2)), tmp_path / "store", dense="price", **QUICK)
+    first.encoder.save(tmp_path / "encoder")
+    day = frame(tier=cycled("0.50", "9.99", "2.00"))
+    with pytest.warns(ctrlab.DataWarning, match="taken for those"):
+        encoded = ctrlab.prepare(day, tmp_path / "day", vocab=tmp_path / "encoder", **QUICK)
+    assert encoded[:].sparse.tolist() == first[:].sparse.tolist()
+
+
 def test_a_whole_number_is_not_taken_for_a_fraction_that_float32_rounds_to_it(tmp_path):
     store = ctrlab.prepare(frame(x=cycled("20000000.5", "1.5e-50")), tmp_path, dense="price", **QUICK)
     ids = store.encoder([{"x": 20_000_000}, {"x": 0}]).sparse[:, store.sparse_names.index("x")]
@@ -170,7 +179,8 @@ def test_lists_in_brackets_bring_a_warning_unless_commas_part_them(tmp_path):
 
 @pytest.mark.parametrize(
     ("cell", "is_list"),
-    [("[1,2]", True), ("[1 2]", True), ('["a"]', True), ("[a, b]", True), ("[no tag]", False)],
+    [(cell, True) for cell in ("[1,2]", "[1 2]", '["a"]', "[a, b]", "[ True False]", "[1e-05   nan]")]
+    + [(cell, False) for cell in ("[no tag]", "[18-24]")],
 )
 def test_brackets_are_a_list_only_if_they_hold_items(tmp_path, cell, is_list):
     with warnings.catch_warnings(action="ignore", category=ctrlab.DataWarning):

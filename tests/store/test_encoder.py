@@ -401,6 +401,13 @@ def test_a_time_or_a_decimal_finds_its_token_whatever_its_unit_or_scale(tmp_path
         assert_same(store.encoder(rows), store[:])
 
 
+def test_a_long_decimal_is_not_rounded_to_a_known_one(tmp_path):
+    known = Decimal("1234567890123456.70")
+    store = prepare(_log_of([known, known]), tmp_path, sparse=["token"])
+    ids = store.encoder([{"token": known}, {"token": known + Decimal("0.01")}]).sparse[:, 0]
+    assert store.vocab["token"].decode(ids) == [str(known), "<unknown>"]
+
+
 def test_a_time_keeps_its_own_token_where_the_files_have_two_units(tmp_path):
     logs = {unit: _log_of(pa.array(MOMENTS, pa.timestamp(unit))) for unit in ("ms", "ns")}
     for unit, log in logs.items():

@@ -27,7 +27,8 @@ from ctrlab.util.native import get, kernel, prefetch, put, read_only
 _AHEAD = 32  # rows between a prefetch and its use
 # A spreadsheet reads the token 287e0003 as a number, and saves it as 2.87E+05.
 _SUSPECTS = {"mangled": r"^[0-9](\.[0-9]+)?E\+[0-9]+$", "spaced": "^ | $"}
-_SUSPECTS_IN_LISTS = _SUSPECTS | {"bracketed": r"^\[(.*[,'\"].*|[-\d. ]+)\]$"}
+_NUMPY_ITEM = r"([-+\d.e]+|nan|True|False)"
+_SUSPECTS_IN_LISTS = _SUSPECTS | {"bracketed": rf"^\[(.*[,'\"].*| *({_NUMPY_ITEM} +)+{_NUMPY_ITEM} *)\]$"}
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ctrlab.store.vocab import UNKNOWN, Column
 
 _LEAST_SHARE = 0.05  # of the fields that hold a token
 _SAMPLED = 1000
-_LIKE_A_VERSION = r"^\d+\.\d*[1-9]0+$"  # 2.10 is not 2.1
+_LIKE_A_VERSION = r"^\d+\.\d*[1-9]0+$"
 
 
 class Respelling(NamedTuple):
@@ -58,5 +58,16 @@ def _unknown_values(tokens: pa.Array, ids: Ids) -> Words:
         if may_be_values(tokens.take(arrow_integers(sample))).true_count < len(sample) / 2:
             return unknown[:0]
     texts = tokens.take(arrow_integers(unknown))
-    are_values = pc.and_not(may_be_values(texts), pc.match_substring_regex(texts, _LIKE_A_VERSION))
+    are_values = may_be_values(texts)
+    may_be_versions = pc.match_substring_regex(texts, _LIKE_A_VERSION)
+    if may_be_versions.true_count and not _have_one_scale(tokens):
+        are_values = pc.and_not(are_values, may_be_versions)
     return unknown[np.array(are_values, bool)]
+
+
+def _have_one_scale(tokens: pa.Array) -> bool:
+    """2.10 is a padded 2.1 beside 2.90, and a version beside 2.9."""
+    import pyarrow.compute as pc
+
+    (decimals,) = pc.extract_regex(tokens, r"^-?\d+\.(?P<decimals>\d+)$").flatten()
+    return bool(pc.count_distinct(pc.binary_length(decimals)).as_py() == 1)

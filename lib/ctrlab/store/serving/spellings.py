@@ -4,7 +4,7 @@ pandas writes `11.0` and `True`, Spark `1.0047882E7`, and people `007`. They com
 *usual* spellings are `11`, `true`, `10047882` and `7`. Where a vocabulary lacks the usual spelling, the value stands
 for a common token that reads as it, as does a float32 that Python has widened. Served text is never respelled.
 
-Arrow pads a decimal to its scale and a time to its unit, which Python's values forget. Usual spellings have none.
+Arrow pads a decimal to its scale and a time to its unit, which Python's values forget. Usual spellings are unpadded.
 """
 
 import numpy as np
@@ -20,6 +20,7 @@ _TRUTH = r"(?i)^(true|false)$"
 _PADDED_INTEGER = r"^(\+\d+|-?0\d+|-0|[+-]?\d+\.0*)$"
 _DIGITS_THAT_COUNT = r"^(?:\+?(-?)0*([1-9]\d*)|[+-]?0*(0))(?:\.0*)?$"  # of such an integer
 _FRACTION = r"^[+-]?(\d*\.\d*[1-9]\d*|\d+(\.\d*[eE][+-]?|[eE][+-])\d{1,2})$"  # 12e34 is more likely a hash
+_BEYOND_A_FLOAT = r"[1-9](\.?\d){14,}\.?[1-9]"  # over 15 digits that count, so it may round to another value
 _CLOCK = r"(?:\d{4}-\d\d-\d\d )?\d\d:\d\d:\d\d"
 _ZONE = r"(Z|[+-]\d{4})?"
 _PADDED_TIME = rf"^({_CLOCK})(?:\.0+|(\.\d*[1-9])0+){_ZONE}$"
@@ -56,7 +57,10 @@ class Spellings:
         """Decimals or times, as text. A known one stays, since a log's files may pad one value in several ways."""
         texts = texts.fill_null("")
         is_unknown = self._column.encode(texts) == UNKNOWN
-        return pc.if_else(pa.array(is_unknown), self.of_usual(usual_spellings(texts)), texts)
+        if not is_unknown.any():
+            return texts
+        may_differ = pc.and_not(pa.array(is_unknown), pc.match_substring_regex(texts, _BEYOND_A_FLOAT))
+        return pc.replace_with_mask(texts, may_differ, self.of_usual(usual_spellings(texts.filter(may_differ))))
 
     def of_usual(self, usual: pa.Array) -> pa.Array:
         ids = arrow_integers(self._table.find_strings(usual, 0).astype(np.int64))
