@@ -440,3 +440,7 @@ def test_daily_files_of_one_size_show_that_the_sampling_stayed(tmp_path):
         )
     store = ctrlab.prepare(sorted(tmp_path.iterdir()), tmp_path / "store", dense="price", weight="weight", quiet=True)
     assert ctrlab.profile(store).alerts.query("column == 'weight'")["serious"].tolist() == [True]
+
+
+def test_ids_are_new_by_chance_after_a_first_day_that_began_late(tmp_path):
+    assert alerts_of(timed_log(6, 20_000, 2).prepare(tmp_path), "day") == []

@@ -103,7 +103,8 @@ def _wholesale(
         return None
     # Early in a log of many ids, nearly all are new by chance. They are then in the periods beside it too.
     beside = np.concatenate([[1, new_share[2]], new_share[1:-1]])
-    all_are_new = (new_share > 0.97) & (beside < 0.8) & (distinct >= 100)
+    seen_before = (np.cumsum(tally.new) - tally.new)[periods]  # few after a first day that began late
+    all_are_new = (new_share > 0.97) & (beside < 0.8) & (distinct >= 100) & (2 * seen_before >= distinct)
     places = np.flatnonzero(common_ones_end | all_are_new)
     times = np.count_nonzero(np.diff(places, prepend=-2) > 1)
     if not 1 <= times <= 2 or len(places) > max(2, len(periods) // 8) or 2 * len(places) > len(periods) - 1:
