@@ -4,13 +4,22 @@ import base64
 import functools
 import io
 import logging
+import random
 import re
 import socket
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlencode
+
+
+def free_port():
+    """Below those that the system hands out, so that no other test is given it before a slow process binds it."""
+    for port in random.SystemRandom().sample(range(20_000, 32_768), 100):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("No port is free on loopback")
 
 
 @contextmanager

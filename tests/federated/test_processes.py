@@ -9,7 +9,8 @@ from contextlib import closing
 
 import pytest
 from federated.examples import SMALL, compress, pair, parsed, written
-from widedeep.processes import Command, free_port
+from loopback import free_port
+from widedeep.processes import Command
 
 import ctrlab
 from ctrlab.federated import Certificates, Connection, federate, run_together, wide_deep_party

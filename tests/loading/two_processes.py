@@ -6,7 +6,6 @@ Starting ranks is slow, so one start serves many jobs. So is importing Lightning
 import json
 import multiprocessing
 import os
-import socket
 import sys
 from itertools import islice
 from pathlib import Path
@@ -17,6 +16,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from loading import jobs
 from loading.datasets import KINDS, ON_TWO_RANKS, dataset_of, loader_of, rows_in
 from loading.jobs import advice, passes_of, prepare
+from loopback import free_port
 
 import ctrlab
 
@@ -108,9 +108,7 @@ def main(folder, how):
     if how.startswith("ddp"):  # Lightning starts the ranks, after the dataset has been made
         jobs.fit(loader_of(dataset_of(folder / "even", "batches")), model=Saving(), strategy=how, devices=2)
         return
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free.getsockname()[1]))
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free_port()))
     made_before = {kind: loader_of(dataset_of(folder / "even", kind), "workers") for kind in KINDS}
     resumed = dataset_of(folder / "even", "batches")
     resumed.load_state_dict(resumed.state_dict() | {"legs": [[2, 2]]})

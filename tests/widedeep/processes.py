@@ -18,11 +18,6 @@ _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["ctrlab.cli", "ctrlab.federated.command"])
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
 def _main(argv, log, environment, killed_at):
     os.environ.update(environment)
     torch.set_num_threads(1)

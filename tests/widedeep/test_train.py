@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from widedeep.processes import LOOPBACK_INTERFACE, Command, free_port
+from loopback import free_port
+from widedeep.processes import LOOPBACK_INTERFACE, Command
 
 import ctrlab
 from ctrlab import cli, widedeep
