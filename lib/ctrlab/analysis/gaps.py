@@ -52,8 +52,9 @@ def _on_the_nearest_days(rows: Counts) -> Floats:
     earlier, before, _, after, later = (padded[day * _DAY :][: len(rows)] for day in range(5))
     one = np.where(np.isnan(before), later, before)
     other = np.where(np.isnan(after), earlier, after)
-    of_a_single_day = np.minimum(np.fmin(one, other), np.median(rows))
-    return np.where(np.isnan(one + other), of_a_single_day, np.minimum(one, other))
+    fewer = np.fmin(one, other)
+    has_a_single_day = np.isnan(one) | np.isnan(other)
+    return np.where(has_a_single_day, np.minimum(fewer, np.median(rows)), fewer)
 
 
 def burst_size(rows: Counts) -> float:

@@ -85,11 +85,11 @@ def stuck_numbers(counted: Counted, tally: NumberTally) -> Iterator[Stuck]:
     varied = filled[least < most]
     if np.count_nonzero(varied.sum(axis=0)) < 3:
         return  # such as a flag for the weekend
-    unusual_share = np.median(1 - varied.max(axis=1) / varied.sum(axis=1))
     is_stuck = (least == most) & _can_vary(counted, filled, varied)
     runs = runs_of(is_stuck)
     if not 1 <= len(runs) <= 3 or len(set(least[is_stuck])) > 1:
         return  # such as a date
+    unusual_share = np.median(1 - varied.max(axis=1) / varied.sum(axis=1))
     for start, stop in runs:
         if unusual_share * counts[start:stop].sum() >= _FEWEST_VALUES:
             message = (
@@ -106,13 +106,13 @@ def stuck_tokens(counted: Counted, tally: TokenTally) -> Iterator[Stuck]:
     varied = filled[tally.distinct > 1]
     if len(varied) < 2:
         return
-    unusual_share = np.median(1 - varied[:, 1:-1].max(axis=1, initial=0) / varied.sum(axis=1))
     is_stuck = (tally.distinct == 1) & (tally.classes[:, UNKNOWN] == 0) & _can_vary(counted, filled, varied)
     runs = runs_of(is_stuck)
     if not 1 <= len(runs) <= 3 or len(set(filled[is_stuck].argmax(axis=1))) > 1:
         return
     if tally.new.sum() > MOST_CATEGORIES and np.median(tally.distinct[counts > 0]) < _FEWEST_IDS:
         return  # a quiet day may have one user
+    unusual_share = np.median(1 - varied[:, 1:-1].max(axis=1, initial=0) / varied.sum(axis=1))
     for start, stop in runs:
         if (tally.distinct[:start] > 1).sum() >= 2 and unusual_share * counts[start:stop].sum() >= 3 * _FEWEST_VALUES:
             message = (

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ctrlab.analysis.alert import MOST_CATEGORIES, Alert, named, percent
+from ctrlab.analysis.changes import Flags
 from ctrlab.analysis.counting import Counted
 from ctrlab.analysis.list_tally import ListTally
 from ctrlab.analysis.tallies import Counts, TokenTally
@@ -30,7 +31,7 @@ class _Renaming:
     is_likely: bool  # or else one id may simply have followed another
 
 
-def renaming_alerts(counted: Counted, tally: TokenTally, is_stuck: NDArray[np.bool_]) -> Iterator[Alert]:
+def renaming_alerts(counted: Counted, tally: TokenTally, is_stuck: Flags) -> Iterator[Alert]:
     filled = tally.classes[:, MISSING + 1 :].sum(axis=1)
     periods = np.flatnonzero((filled >= 4 * _FEWEST_ROWS) & counted.periods.are_dated & ~is_stuck)
     if len(periods) < 2:

@@ -10,7 +10,7 @@ from ctrlab.logs.files import LogPath
 from ctrlab.logs.layout import Layout, few
 from ctrlab.preparing.merge import Merged
 from ctrlab.preparing.parts import ParsedPart
-from ctrlab.preparing.two_spellings import spelling_warnings
+from ctrlab.preparing.two_spellings import spelled_otherwise, spelling_warnings
 from ctrlab.store.manifest import Manifest, description_of
 from ctrlab.store.vocab import Vocab
 
@@ -74,14 +74,12 @@ def _about_spellings(
     of_whole_numbers = dict(spelling_warnings(description, parsed, base))
     for name, column in columns.items():
         if column.other_spelling and base is not None and base.is_encoder:
-            ours, theirs = column.other_spelling
-            yield f"{name} has tokens such as {ours} where the vocabulary has {theirs}, and they were taken for those"
+            yield f"{spelled_otherwise(name, *column.other_spelling)}, and they were taken for those"
         elif name in of_whole_numbers:
             yield of_whole_numbers[name]
         elif column.other_spelling:
-            ours, theirs = column.other_spelling
             yield (
-                f"{name} has tokens such as {ours} where the vocabulary has {theirs}, so they are unknown. "
+                f"{spelled_otherwise(name, *column.other_spelling)}, so they are unknown. "
                 "Write every file in one way, or give the store's saved encoder as the vocabulary."
             )
 

@@ -55,6 +55,10 @@ def _whole_numbers(tokens: pa.Array) -> set[str] | None:
     return numbers
 
 
+def spelled_otherwise(name: str, ours: str, theirs: str) -> str:
+    return f"{name} has tokens such as {ours} where the vocabulary has {theirs}"
+
+
 def _message(name: str, as_float: str, in_log: set[str], known: set[str]) -> str:
     as_integer = as_float.partition(".")[0]
     points = {"." in token for token in in_log}
@@ -62,5 +66,5 @@ def _message(name: str, as_float: str, in_log: set[str], known: set[str]) -> str
         found = f"{name} has whole numbers written both as {as_integer} and as {as_float}, which are different tokens"
     else:
         ours, theirs = (as_float, as_integer) if True in points else (as_integer, as_float)
-        found = f"{name} has tokens such as {ours} where the vocabulary has {theirs}, so it knows none of them"
+        found = f"{spelled_otherwise(name, ours, theirs)}, so it knows none of them"
     return f"{found}. pandas adds the point to a column with gaps: write each file with the type Int64, or as Parquet."

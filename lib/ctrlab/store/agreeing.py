@@ -26,11 +26,13 @@ def require_columns_of(latest: "Store", part: "Store") -> None:
 
 
 def _require_same_clicks(latest: "Store", part: "Store") -> None:
-    from ctrlab.logs.labels import mean_the_same
-
     ours = latest.description.positive
     theirs = part.description.positive
-    if ours and theirs and not mean_the_same(ours, theirs):
+    if not ours or not theirs or ours == theirs:
+        return
+    from ctrlab.logs.labels import mean_the_same  # it brings in the parsers
+
+    if not mean_the_same(ours, theirs):
         raise UsageError(
             f"{part.path} and {latest.path} cannot be joined, as a click is {theirs} in one and {ours} in the other. "
             "Prepare both with one positive."

@@ -74,20 +74,19 @@ def as_tokens(values: Values, name: str, spellings: LazySpellings) -> pa.Array:
         return _arrow_tokens(values, name, spellings)
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) <= 1:
-        return _python_tokens(values, range(len(values)), name, spellings)
+        return _python_tokens(values, next(iter(kinds), type(None)), range(len(values)), name, spellings)
     pieces = []
     order: list[int] = []
     for kind in [*kinds, type(None)]:
         rows = [row for row, value in enumerate(values) if type(value) is kind]
-        pieces.append(as_text(_python_tokens([values[row] for row in rows], rows, name, spellings)))
+        pieces.append(as_text(_python_tokens([values[row] for row in rows], kind, rows, name, spellings)))
         order += rows
     return pa.concat_arrays(pieces).take(arrow_integers(np.argsort(order)))
 
 
-def _python_tokens(values: list[Any], rows: Sequence[int], name: str, spellings: LazySpellings) -> pa.Array:
-    """They are of one type."""
+def _python_tokens(values: list[Any], kind: type, rows: Sequence[int], name: str, spellings: LazySpellings) -> pa.Array:
     column = _of_one_type(values, rows)
-    if Decimal in map(type, values):
+    if kind is Decimal:
         return spellings().repadded(as_text(column))
     return _arrow_tokens(column, name, spellings)
 
