@@ -404,6 +404,32 @@ def test_two_days_show_that_most_rows_of_the_second_are_lost(tmp_path):
     assert ("volume", None, 24) in alerts_of(week(rows).prepare(tmp_path))
 
 
+@pytest.mark.parametrize("share", [0.06, 0.1, 0.13])
+def test_a_day_with_about_a_tenth_of_its_rows_is_one_gap(share):
+    usual = np.where(np.arange(120) // 24 == 2, 300 * share, 300)
+    for seed in range(10):
+        rows = np.random.default_rng(seed).poisson(usual)
+        rows[50] = 20
+        assert [(gap.start, gap.stop) for gap in find_gaps(rows)] == [(48, 72)]
+
+
+def test_an_outage_does_not_take_in_the_hours_in_which_it_begins_and_ends():
+    rows = np.full(120, 300)
+    rows[50:56] = [60, 0, 0, 0, 0, 60]
+    assert [(gap.start, gap.stop) for gap in find_gaps(rows)] == [(51, 55)]
+
+
+def test_an_outage_does_not_take_in_the_quiet_day_around_it():
+    rows = np.where(np.arange(144) < 120, 300, 80)
+    rows[130:133] = 0
+    assert [(gap.start, gap.stop) for gap in find_gaps(rows)] == [(130, 133)]
+
+
+def test_one_odd_hour_is_no_lasting_change_of_a_rate(tmp_path):
+    store = timed_log(70179, 6000).prepare(tmp_path)  # `shared` is 3% throughout, but 0 of 120 and then 13 of 144
+    assert alerts_of(store, "hour") == []
+
+
 def test_two_days_show_a_trickle_and_take_no_rush_for_one():
     usual = np.random.default_rng(0).poisson(200, 48)
     hours = np.arange(48)

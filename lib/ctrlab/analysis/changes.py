@@ -24,6 +24,7 @@ Indices = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 _FALSE_ALARMS = 0.002  # in a log, for each kind of figure
+_LEAST_ERRORS = 3.5  # between a share over a whole episode and over its usual periods
 _LEAST_WOBBLES = 6  # a smooth curve's steepest edge is never this many times its others
 _USUAL_CYCLES = (7, 24)  # periods: a week of days, and a day of hours
 _FEWEST_CYCLES = 4  # to learn a cycle of any length
@@ -62,6 +63,16 @@ def pooled(counts: NDArray[np.number], totals: NDArray[np.number], episode: Epis
     """A share during the episode, and in its usual periods."""
     during = counts[episode.during].sum() / totals[episode.during].sum()
     return during, counts[episode.usual].sum() / totals[episode.usual].sum()
+
+
+def exceeds_chance(counts: NDArray[np.number], totals: NDArray[np.number], episode: Episode) -> bool:
+    """Whether a share differs over the whole episode. Its edge alone may owe its jump to one small period with none."""
+    during, usual = pooled(counts, totals, episode)
+    rows_during = totals[episode.during].sum()
+    usual_rows = totals[episode.usual].sum()
+    share = (during * rows_during + usual * usual_rows) / (rows_during + usual_rows)
+    variance = share * (1 - share) * (1 / rows_during + 1 / usual_rows)
+    return bool((during - usual) ** 2 > _LEAST_ERRORS**2 * variance)
 
 
 def against(episode: Episode, usual: str) -> str:

@@ -17,6 +17,8 @@ _NEAR = 3 * _DAY  # the hours on each side that show what to expect
 _FEWEST_BURSTS = 15  # that a gap should have had
 _LARGEST_BURST = 100  # rows
 _TRICKLE = 0.1  # of an hour's usual rows
+_THIN = 0.35  # likewise, for an hour within a trickle
+_LONG_TRICKLE = 0.17  # likewise, for all its hours together; a weekend has more
 _MANY_RUNS = 10  # of empty hours, from which on they are the log's nature
 
 
@@ -39,8 +41,14 @@ def find_gaps(rows_by_hour: Counts) -> list[Gap]:
 def _are_empty(rows: Counts) -> Flags:
     """Or nearly so. The last hour may be cut, and a log begins with a trickle if some of its rows arrived late."""
     usual = _on_the_nearest_days(rows)
-    is_trickle = (rows < _TRICKLE * usual) & (usual >= 3 * _FEWEST_BURSTS * burst_size(rows))
+    fewest = _FEWEST_BURSTS * burst_size(rows)
+    is_trickle = (rows < _TRICKLE * usual) & (usual >= 3 * fewest)
     is_empty: Flags = (rows == 0) | is_trickle
+    # Chance lifts some hours of a trickle over the bar, which would cut it to pieces. Two thin hours are only its ends.
+    for start, stop in runs_of((rows < _THIN * usual) & (usual >= fewest)):
+        is_cut = is_trickle[start:stop].any() and not is_empty[start + 1 : stop - 1].all()
+        if is_cut and rows[start:stop].sum() < _LONG_TRICKLE * usual[start:stop].sum():
+            is_empty[start:stop] = True
     is_empty[-1] = False
     is_empty[: is_empty.argmin()] = False
     return is_empty

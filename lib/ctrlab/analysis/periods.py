@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ctrlab.analysis.changes import Episode, Floats, apart_from, episodes, known_cycle, steadied
+from ctrlab.analysis.changes import Episode, Floats, apart_from, episodes, exceeds_chance, known_cycle, steadied
 from ctrlab.analysis.clock import HOURS_IN, Clock, hours_of
 from ctrlab.errors import UsageError
 from ctrlab.logs.files.paths import short_names
@@ -125,6 +125,7 @@ class Periods:
         """Of a share. Hours are also added up to days, which have no daily cycle and so show a smaller jump."""
         found = self.episodes(*steadied(counts, rows), least, **rules)
         found = [episode for episode in found if rows[episode.during].sum() >= _FEWEST_ROWS_IN_AN_EPISODE]
+        found = [episode for episode in found if exceeds_chance(counts, rows, episode)]
         if not self.clock or self.by != "hour":
             return found
         clock = replace(self.clock, unit="day")
