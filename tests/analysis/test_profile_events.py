@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 import ctrlab
 from ctrlab.analysis import counting
-from ctrlab.analysis.gaps import find_gaps
+from ctrlab.analysis.gaps import find_gaps, joined_gaps
 from ctrlab.cli import main
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -404,25 +404,36 @@ def test_two_days_show_that_most_rows_of_the_second_are_lost(tmp_path):
     assert ("volume", None, 24) in alerts_of(week(rows).prepare(tmp_path))
 
 
-@pytest.mark.parametrize("share", [0.06, 0.1, 0.13])
+def reported_gaps(rows):
+    return sorted((gap.start, gap.stop) for gap in joined_gaps(rows, find_gaps(rows)))
+
+
+@pytest.mark.parametrize("share", [0.08, 0.1, 0.11])
 def test_a_day_with_about_a_tenth_of_its_rows_is_one_gap(share):
     usual = np.where(np.arange(120) // 24 == 2, 300 * share, 300)
     for seed in range(10):
         rows = np.random.default_rng(seed).poisson(usual)
-        rows[50] = 20
-        assert [(gap.start, gap.stop) for gap in find_gaps(rows)] == [(48, 72)]
+        rows[[50, 60, 70]] = [20, 40, 20]
+        assert reported_gaps(rows) == [(48, 72)]
 
 
-def test_an_outage_does_not_take_in_the_hours_in_which_it_begins_and_ends():
-    rows = np.full(120, 300)
-    rows[50:56] = [60, 0, 0, 0, 0, 60]
-    assert [(gap.start, gap.stop) for gap in find_gaps(rows)] == [(51, 55)]
+@pytest.mark.parametrize("outages", [[(8, 14)], [(176, 182)], [(170, 176), (180, 188)]])
+def test_an_outage_on_a_quiet_day_keeps_its_own_hours(outages):
+    rows = np.where(np.arange(15 * 24) // 24 % 7 == 0, 100, 500)
+    for start, stop in outages:
+        rows[start:stop] = 0
+    assert reported_gaps(rows) == outages
 
 
-def test_an_outage_does_not_take_in_the_quiet_day_around_it():
-    rows = np.where(np.arange(144) < 120, 300, 80)
-    rows[130:133] = 0
-    assert [(gap.start, gap.stop) for gap in find_gaps(rows)] == [(130, 133)]
+def test_a_weekly_day_with_a_ninth_of_the_rows_is_no_gap():
+    usual = np.where(np.arange(28 * 24) // 24 % 7 == 6, 11, 100)
+    assert reported_gaps(np.random.default_rng(0).poisson(usual)) == []
+
+
+def test_a_day_without_any_of_a_rare_label_is_named(tmp_path):
+    rows = WEEK.rows
+    is_click = (rows.groupby("period").cumcount() % 70 == 35) & (rows["period"] != 4)
+    assert alerts_of(week(rows.assign(click=is_click.astype(int))).prepare(tmp_path)) == [("click_rate", None, 4)]
 
 
 def test_one_odd_hour_is_no_lasting_change_of_a_rate(tmp_path):

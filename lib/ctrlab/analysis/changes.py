@@ -67,12 +67,11 @@ def pooled(counts: NDArray[np.number], totals: NDArray[np.number], episode: Epis
 
 def exceeds_chance(counts: NDArray[np.number], totals: NDArray[np.number], episode: Episode) -> bool:
     """Whether a share differs over the whole episode. Its edge alone may owe its jump to one small period with none."""
-    during, usual = pooled(counts, totals, episode)
-    rows_during = totals[episode.during].sum()
-    usual_rows = totals[episode.usual].sum()
-    share = (during * rows_during + usual * usual_rows) / (rows_during + usual_rows)
-    variance = share * (1 - share) * (1 / rows_during + 1 / usual_rows)
-    return bool((during - usual) ** 2 > _LEAST_ERRORS**2 * variance)
+    sides = (episode.during, episode.usual)
+    sums = np.array([counts[side].sum() for side in sides])
+    rows = np.array([totals[side].sum() for side in sides])
+    (during, usual), variances = steadied(sums, rows)
+    return bool((during - usual) ** 2 > _LEAST_ERRORS**2 * variances.sum())
 
 
 def against(episode: Episode, usual: str) -> str:

@@ -17,8 +17,8 @@ _NEAR = 3 * _DAY  # the hours on each side that show what to expect
 _FEWEST_BURSTS = 15  # that a gap should have had
 _LARGEST_BURST = 100  # rows
 _TRICKLE = 0.1  # of an hour's usual rows
-_THIN = 0.35  # likewise, for an hour within a trickle
-_LONG_TRICKLE = 0.17  # likewise, for all its hours together; a weekend has more
+_THIN = 0.35  # likewise, for an hour between the pieces of a trickle
+_THIN_TOGETHER = 0.18  # likewise, for all those hours; a weekend has more
 _MANY_RUNS = 10  # of empty hours, from which on they are the log's nature
 
 
@@ -38,17 +38,23 @@ def find_gaps(rows_by_hour: Counts) -> list[Gap]:
     return [gap for gap in gaps if gap.rows >= fewest and not _comes_weekly(rows_by_hour, gap)]
 
 
+def joined_gaps(rows: Counts, gaps: list[Gap]) -> list[Gap]:
+    """Chance lifts some hours of a long trickle over the bar, and so cuts it into pieces that have one cause."""
+    usual = _on_the_nearest_days(rows)
+    for start, stop in runs_of((rows < _THIN * usual) | (rows == 0)):
+        pieces = [gap for gap in gaps if start <= gap.start and gap.stop <= stop]
+        rest = start + np.flatnonzero(rows[start:stop] >= _TRICKLE * usual[start:stop])
+        if len(pieces) > 1 and rows[rest].sum() < _THIN_TOGETHER * usual[rest].sum():
+            whole = Gap(start, stop, float(np.nansum(usual[start:stop])))
+            gaps = [*(gap for gap in gaps if gap not in pieces), whole]
+    return gaps
+
+
 def _are_empty(rows: Counts) -> Flags:
     """Or nearly so. The last hour may be cut, and a log begins with a trickle if some of its rows arrived late."""
     usual = _on_the_nearest_days(rows)
-    fewest = _FEWEST_BURSTS * burst_size(rows)
-    is_trickle = (rows < _TRICKLE * usual) & (usual >= 3 * fewest)
+    is_trickle = (rows < _TRICKLE * usual) & (usual >= 3 * _FEWEST_BURSTS * burst_size(rows))
     is_empty: Flags = (rows == 0) | is_trickle
-    # Chance lifts some hours of a trickle over the bar, which would cut it to pieces. Two thin hours are only its ends.
-    for start, stop in runs_of((rows < _THIN * usual) & (usual >= fewest)):
-        is_cut = is_trickle[start:stop].any() and not is_empty[start + 1 : stop - 1].all()
-        if is_cut and rows[start:stop].sum() < _LONG_TRICKLE * usual[start:stop].sum():
-            is_empty[start:stop] = True
     is_empty[-1] = False
     is_empty[: is_empty.argmin()] = False
     return is_empty

@@ -11,7 +11,7 @@ from ctrlab.analysis.alert import Alert, counted_rows
 from ctrlab.analysis.changes import Episode, Floats, against, episodes, known_cycle, runs_of
 from ctrlab.analysis.clock import Clock
 from ctrlab.analysis.counting import Counted
-from ctrlab.analysis.gaps import burst_size
+from ctrlab.analysis.gaps import burst_size, joined_gaps
 from ctrlab.analysis.periods import is_whole
 
 _FACTOR = 1.8  # the least that is worth an alert, and more than most weekends'
@@ -44,7 +44,7 @@ def volume_alerts(counted: Counted, explained: set[int | None]) -> Iterator[Aler
 
 
 def _gaps(clock: Clock) -> Iterator[Alert]:
-    largest = sorted(clock.gaps, key=lambda gap: -gap.rows)
+    largest = sorted(joined_gaps(clock.rows_by_hour, clock.gaps), key=lambda gap: -gap.rows)
     others = largest[1:] if len(largest) > _MOST_GAPS else []
     for gap in largest[: len(largest) - len(others)]:
         almost = "almost " if clock.rows_by_hour[gap.start : gap.stop].any() else ""
