@@ -1,8 +1,10 @@
 """How many threads to use, and working ahead on them with results in order."""
 
+import inspect
 import os
 import queue
 import threading
+import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
@@ -15,6 +17,7 @@ from ctrlab.util.checks import whole_number
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
 IDLE_SECONDS = 0.2  # a thread without work ends after this long, so an abandoned iterator keeps none
+_CALLERS_OF_A_TARGET = ("_bootstrap", "_bootstrap_inner", "run")  # in `threading`, at the base of every thread
 _this_thread = threading.local()  # `pool` is the one that it serves
 
 
@@ -64,6 +67,13 @@ def is_abandoned() -> bool:
     return pool is not None
 
 
+def _has_interrupted_threading() -> bool:
+    """Whether the garbage collector called us from within `threading`, which may hold a lock that a join needs."""
+    stack = traceback.walk_stack(inspect.currentframe())
+    names = [frame.f_code.co_name for frame, _ in stack if frame.f_globals is vars(threading)]
+    return any(name not in _CALLERS_OF_A_TARGET for name in names)
+
+
 class _Pool(Generic[_Job, _Result]):
     """Unlike a ThreadPoolExecutor's, these threads end by themselves: a notebook keeps interrupted frames alive."""
 
@@ -100,11 +110,15 @@ class _Pool(Generic[_Job, _Result]):
         self.closed = True
         for _ in self._threads:
             self._jobs.put(None)
+        if not _has_interrupted_threading():
+            self._join()
+        self._outcomes.clear()
+
+    def _join(self) -> None:
         for thread in self._threads:
             # An interrupt can come before a thread has started, and the garbage collector can call this from one.
             with suppress(RuntimeError):
                 thread.join()
-        self._outcomes.clear()
 
     def _serve(self) -> None:
         _this_thread.pool = self
