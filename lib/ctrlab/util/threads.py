@@ -37,7 +37,7 @@ def prefetched(
 
     `jobs` is advanced by the caller's thread. An error in `work` is raised when that job's turn comes. However the
     generator ends, it waits for the jobs that are running and starts no other, so a job must not block for long
-    without asking `is_abandoned`.
+    without asking `is_abandoned`. It does not wait if the garbage collector closes it from within `threading`.
     """
     if not ahead:
         for job in jobs:  # `map` would take a StopIteration from `work` for the end
